@@ -1,0 +1,52 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# cuda12 or cuda13 to suit the driver; empty without one.
+CUDA ?= $(shell $(PYTHON) tools/cuda_extra.py)
+CUDA := $(CUDA)
+
+comma := ,
+# A stamp for each set of extras, so that nothing is installed twice and a new driver is noticed.
+stamp = $(VENV)/installed+$(subst $() ,+,$(strip $(1)))
+RUN_STAMP := $(call stamp,$(CUDA))
+LAB_STAMP := $(call stamp,lab $(CUDA))
+TEST_STAMP := $(call stamp,test $(or $(CUDA),nvrtc))
+
+.PHONY: run lab test lint unit notebooks sanitize
+
+run: $(RUN_STAMP)
+	$(BIN)/gpunb run parameters/quick.yaml
+
+lab: $(LAB_STAMP)
+	$(BIN)/jupyter lab
+
+test: lint unit notebooks
+
+lint: $(TEST_STAMP)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+unit: $(TEST_STAMP)
+	$(BIN)/pytest
+
+# nbval cannot set parameters, so it runs copies into which papermill has put the small presets.
+notebooks: $(TEST_STAMP)
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	for name in $(basename $(notdir $(wildcard notebooks/*.ipynb))); do \
+		$(BIN)/papermill --prepare-only --log-level ERROR -f parameters/$$name/small.yaml \
+			notebooks/$$name.ipynb "$$scratch/$$name.ipynb"; \
+	done; \
+	GPUNB_RUNS="$$scratch/runs" $(BIN)/pytest -q --nbval-lax --nbval-current-env "$$scratch"
+
+sanitize: $(TEST_STAMP)
+	tools/sanitize.sh $(BIN)/python
+
+$(BIN)/python:
+	$(PYTHON) tools/cuda_extra.py
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(RUN_STAMP) $(LAB_STAMP) $(TEST_STAMP): extras = $(subst +,$(comma),$(@:$(VENV)/installed+%=%))
+$(RUN_STAMP) $(LAB_STAMP) $(TEST_STAMP): pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.$(if $(extras),[$(extras)])'
+	touch $@

@@ -1,0 +1,27 @@
+# From this folder: conda env create -f environment.yml && conda activate gpunb && jupyter lab
+name: gpunb
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11,<3.14
+  - altair>=5.5
+  - click>=8.1
+  - cuda-bindings>=12.8
+  - cupy>=14
+  - ipykernel>=6.17
+  - jsonschema>=4.18
+  - jupyterlab>=4
+  - nbval>=0.11
+  - numpy>=2.0
+  - nvidia-ml-py>=12.535
+  - pandas>=2.2
+  - papermill>=2.6
+  - psutil>=5.9
+  - pyarrow>=15
+  - pyyaml>=6
+  - tqdm>=4.66
+  - vl-convert-python>=1.7
+  - pip
+  - pip:
+      - --editable .

@@ -1,0 +1,3 @@
+from gpunb.app.cli import main
+
+main(prog_name="gpunb")

@@ -1,0 +1,1 @@
+"""The command line, plans and batch runs, and the summary."""

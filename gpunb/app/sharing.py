@@ -1,0 +1,54 @@
+"""Makes an executed notebook fit to share: nothing personal in it, and a picture of each chart."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from gpunb import charts
+from gpunb.errors import InputError
+from gpunb.files import write_atomically
+from gpunb.inputs.notebooks import Notebook, joined, outputs, read_notebook
+from gpunb.privacy import scrub, scrub_paths
+from gpunb.record.format import MIME_TYPE
+
+_PORTABLE_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+# A record was cleaned before it was hashed, and pictures are not text.
+_UNTOUCHED = (MIME_TYPE, "image/png", "image/jpeg", "image/gif", "application/pdf")
+
+
+def anonymise(notebook: Notebook) -> None:
+    metadata = notebook["metadata"]
+    for key in ("input_path", "output_path", "environment_variables"):
+        metadata.get("papermill", {}).pop(key, None)
+    notebook["metadata"] = scrub(metadata) | {"kernelspec": _PORTABLE_KERNEL}
+    for cell in notebook["cells"]:
+        injected = "injected-parameters" in cell.get("metadata", {}).get("tags", ())
+        cell["source"] = (scrub if injected else scrub_paths)(joined(cell["source"]))
+    for output in outputs(notebook):
+        for key in output.keys() & {"text", "evalue", "traceback"}:
+            output[key] = scrub(output[key])
+        data = output.get("data", {})
+        for mime_type in data.keys() - _UNTOUCHED:
+            data[mime_type] = scrub(data[mime_type])
+
+
+def add_pictures(path: Path) -> int:
+    """Draw the charts that lack a picture. Returns how many; the file changes only if any."""
+    notebook = read_notebook(path)
+    bare: list[dict[str, Any]] = [
+        output
+        for output in outputs(notebook)
+        if output.get("data", {}).keys() & {charts.VEGA_LITE, charts.PNG} == {charts.VEGA_LITE}
+    ]
+    for number, output in enumerate(bare, 1):
+        try:
+            charts.add_picture(output["data"], output.setdefault("metadata", {}))
+        except ValueError as error:
+            raise InputError(f"{path}: chart {number} cannot be drawn. {error}") from None
+    if bare:
+        save_notebook(notebook, path)
+    return len(bare)
+
+
+def save_notebook(notebook: Notebook, path: Path) -> None:
+    write_atomically(path, (json.dumps(notebook, indent=1, sort_keys=True) + "\n").encode())

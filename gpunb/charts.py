@@ -1,0 +1,97 @@
+"""The one Altair theme, and a way to show charts that survives in a saved notebook."""
+
+import base64
+import importlib.util
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from gpunb.errors import InputError
+
+if TYPE_CHECKING:
+    import altair as alt
+
+# JupyterLab draws version 6 specifications, but only under the label of version 5.
+VEGA_LITE = "application/vnd.vegalite.v5+json"
+PNG = "image/png"
+_PNG_SCALE = 1.5
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442"]
+
+THEME: dict[str, Any] = {
+    "background": "white",
+    "font": "sans-serif",
+    "view": {"continuousWidth": 460, "continuousHeight": 260, "stroke": None},
+    "range": {"category": COLOURS, "ramp": {"scheme": "viridis"}, "heatmap": {"scheme": "viridis"}},
+    "mark": {"color": COLOURS[0]},
+    "title": {"anchor": "start", "fontSize": 14, "subtitleColor": "#555555", "offset": 10},
+    "axis": {
+        "gridColor": "#E8E8E8",
+        "labelFontSize": 11,
+        "labelLimit": 260,
+        "titleFontSize": 12,
+        "titleFontWeight": "normal",
+    },
+    "legend": {"labelFontSize": 11, "labelLimit": 260, "titleFontWeight": "normal"},
+    "header": {"labelFontSize": 12},
+}
+
+
+def show(*charts: "alt.TopLevelMixin") -> None:
+    """Display Altair charts in the theme, each as Vega-Lite and as a picture."""
+    from IPython.display import display
+
+    for chart in charts:
+        data, metadata = mime_bundle(chart)
+        display(data, metadata=metadata, raw=True)
+
+
+def mime_bundle(chart: "alt.TopLevelMixin") -> tuple[dict[str, Any], dict[str, Any]]:
+    import altair as alt
+
+    with alt.theme.enable("none"):
+        spec = chart.to_dict()
+    spec["config"] = alt.utils.update_nested(THEME, spec.get("config", {}), copy=True)
+    data = {VEGA_LITE: spec, "text/plain": "[a chart; `gpunb render` adds its picture]"}
+    metadata: dict[str, Any] = {}
+    if can_draw():
+        add_picture(data, metadata)
+    return data, metadata
+
+
+def can_draw() -> bool:
+    return importlib.util.find_spec("vl_convert") is not None
+
+
+def add_picture(data: dict[str, Any], metadata: dict[str, Any]) -> None:
+    """Draw the Vega-Lite chart of one notebook output into that output."""
+    if not can_draw():
+        raise InputError("Drawing charts needs vl-convert. Run `pip install vl-convert-python`.")
+    import vl_convert
+
+    # The chart may be a stranger's, so it may fetch nothing.
+    png = vl_convert.vegalite_to_png(data[VEGA_LITE], scale=_PNG_SCALE, allowed_base_urls=[])
+    data[PNG] = base64.b64encode(png).decode()
+    data["text/plain"] = "[a chart]"
+    metadata[PNG] = {"width": round(int.from_bytes(png[16:20]) / _PNG_SCALE)}
+
+
+def title(text: str, table: Any, *details: str) -> "alt.Title":
+    """A title whose second line says where the table's numbers came from."""
+    import altair as alt
+
+    origins = table[["source", "device"]].drop_duplicates().itertuples(index=False)
+    parts = [f"{source}: {device}" for source, device in origins]
+    runs = table["run_id"].nunique()
+    median = [f"median of {runs} runs"] if runs > 1 else []
+    return alt.Title(text, subtitle=" · ".join([*parts, *details, *median]))
+
+
+def series(field: str, names: Iterable[str]) -> dict[str, Any]:
+    """Colour and shape encodings that share one legend, in the order of `names`."""
+    import altair as alt
+
+    scale = alt.Scale(domain=list(dict.fromkeys(names)))
+    return {
+        "color": alt.Color(f"{field}:N", scale=scale, title=None),
+        "shape": alt.Shape(f"{field}:N", scale=scale, title=None),
+    }

@@ -1,0 +1,1 @@
+"""Compiling, loading and launching kernels. Importing this package needs no GPU."""

@@ -1,0 +1,48 @@
+"""Turns a `.cu` file into a loaded module, or into machine code for a card that is not here."""
+
+import functools
+import re
+from pathlib import Path
+from typing import Any
+
+OPTIONS = ("--std=c++17",)
+_LOCAL_INCLUDE = re.compile(r'^#include "([^"]+)"$', re.MULTILINE)
+
+
+def source_text(path: Path, **defines: int) -> str:
+    """The file with its defines and local headers written in.
+
+    CuPy keys its disk cache on this text, so an edited header must be part of it.
+    """
+    body = _LOCAL_INCLUDE.sub(
+        lambda include: source_text(path.parent / include[1]), path.read_text(encoding="utf-8")
+    )
+    return "".join(f"#define {name} {value}\n" for name, value in defines.items()) + body
+
+
+@functools.cache
+def load_module(path: Path, **defines: int) -> Any:
+    """A `cupy.RawModule`, which compiles itself for each device on first use."""
+    import cupy
+
+    return cupy.RawModule(code=source_text(path, **defines), options=OPTIONS)
+
+
+def compile_for(architecture: int, path: Path, **defines: int) -> bytes:
+    """The cubin for `sm_<architecture>`. Needs NVRTC, but no driver."""
+    from cuda.bindings import nvrtc
+
+    text = source_text(path, **defines).encode()
+    _, program = nvrtc.nvrtcCreateProgram(text, path.name.encode(), 0, [], [])
+    try:
+        options = [flag.encode() for flag in (*OPTIONS, f"--gpu-architecture=sm_{architecture}")]
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+            nvrtc.nvrtcGetProgramLog(program, log)
+            raise RuntimeError(f"{path.name} fails for sm_{architecture}:\n{log.decode()}")
+        cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+        nvrtc.nvrtcGetCUBIN(program, cubin)
+        return bytes(cubin)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)

@@ -1,0 +1,28 @@
+"""The few driver services that CuPy does not wrap."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+
+def call(function: str, *arguments: Any) -> Any:
+    """Call the CUDA driver by name. Returns its result, if it has one, and raises on an error."""
+    from cuda.bindings import driver
+
+    status, *results = getattr(driver, function)(*arguments)
+    if status != driver.CUresult.CUDA_SUCCESS:
+        raise RuntimeError(f"{function} failed with {status.name}")
+    return results[0] if results else None
+
+
+def mapped_zeros(count: int, dtype: DTypeLike) -> np.ndarray:
+    """Pinned host memory that kernels read and write in place, at `array.ctypes.data`."""
+    import cupy
+
+    size = count * np.dtype(dtype).itemsize
+    flags = cupy.cuda.runtime.hostAllocPortable | cupy.cuda.runtime.hostAllocMapped
+    memory = cupy.cuda.PinnedMemoryPointer(cupy.cuda.PinnedMemory(size, flags), 0)
+    array = np.frombuffer(memory, dtype, count)
+    array[:] = 0
+    return array

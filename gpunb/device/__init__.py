@@ -1,0 +1,6 @@
+"""Choosing a device, describing it, and explaining why a GPU cannot be used."""
+
+from gpunb.device.info import DeviceInfo, device_info
+from gpunb.device.selection import Device, resolve_device
+
+__all__ = ["Device", "DeviceInfo", "device_info", "resolve_device"]

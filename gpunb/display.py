@@ -1,0 +1,71 @@
+"""How results show themselves in a terminal and in a notebook. Users' text stays text."""
+
+import html
+import re
+from abc import ABC, abstractmethod
+from typing import Any
+
+_SUFFIX_UNITS = {
+    "_bytes_per_second": (" bandwidth", "B/s"),
+    "_hz": ("", "Hz"),
+    "_watts": ("", "W"),
+}
+_PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "µ"))
+
+
+class Described(ABC):
+    """A result that shows as a title over a table of facts."""
+
+    @abstractmethod
+    def describe(self) -> tuple[str, dict[str, str]]: ...
+
+    def __repr__(self) -> str:
+        title, rows = self.describe()
+        width = max(map(len, rows), default=0)
+        return "\n".join([title, *(f"  {key:<{width}}  {text}" for key, text in rows.items())])
+
+    def _repr_html_(self) -> str:
+        title, rows = self.describe()
+        cell = '<td style="text-align:left">{}</td>'.format
+        body = "".join(
+            f"<tr>{cell(html.escape(key))}{cell(html.escape(text))}</tr>"
+            for key, text in rows.items()
+        )
+        return f"<p><b>{html.escape(title)}</b></p><table>{body}</table>"
+
+
+def quantity(value: float, unit: str) -> str:
+    """Three significant digits with an SI prefix: 3.35 TB/s, 12.0 µs."""
+    rounded = float(f"{value:.3g}")
+    if rounded == 0:
+        return f"0 {unit}"
+    scales = [pair for pair in _PREFIXES if unit != "s" or pair[0] <= 1]
+    scale, prefix = next((pair for pair in scales if abs(rounded) >= pair[0]), (1e-9, "n"))
+    scaled = rounded / scale
+    digits = f"{scaled:,.0f}" if abs(scaled) >= 100 else f"{scaled:#.3g}"
+    return f"{digits} {prefix}{unit}"
+
+
+def byte_size(count: int) -> str:
+    for scale, unit in ((2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")):
+        if count >= scale:
+            return f"{count / scale:.1f} {unit}"
+    return f"{count} B"
+
+
+def labelled(key: str, value: Any) -> tuple[str, str]:
+    """A field whose name ends in its unit, as a person would write it."""
+    if isinstance(value, list):
+        value = ", ".join(value) or "none"
+    elif value is not None and key.endswith("_bytes"):
+        key, value = key.removesuffix("_bytes"), byte_size(value)
+    for suffix, (noun, unit) in _SUFFIX_UNITS.items():
+        if value is not None and key.endswith(suffix):
+            key, value = key.removesuffix(suffix) + noun, quantity(value, unit)
+    return key.replace("_", " "), "unknown" if value is None else str(value)
+
+
+def markdown_text(text: object) -> str:
+    """`text` on one line, with nothing in it that Markdown, HTML or MathJax would act on."""
+    plain = " ".join(str(text).split())
+    return re.sub(r"[\\`*_\[\]<>|#$~&!]", lambda mark: f"&#{ord(mark[0])};", plain)

@@ -1,0 +1,50 @@
+"""The errors that gpunb raises on purpose, and the checks of arguments that raise them."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """An argument or a file is wrong. The message names the cause and the remedy."""
+
+
+class DeviceError(InputError):
+    """The device that was asked for cannot be used."""
+
+
+class CheckFailed(AssertionError):
+    """A run's check was false. Its record has been saved."""
+
+
+def suggest(word: object, known: Iterable[str], list_all: bool = True) -> str:
+    """A sentence offering the nearest known name, or all of them."""
+    by_folded = {name.casefold(): name for name in known}
+    nearest = difflib.get_close_matches(str(word).casefold(), by_folded, n=1)
+    if nearest:
+        return f"Did you mean {by_folded[nearest[0]]!r}?"
+    if not list_all:
+        return ""
+    return f"Choose from: {', '.join(by_folded.values())}." if by_folded else "There are none."
+
+
+def whole_number(name: str, value: object, minimum: int) -> int:
+    """`value` as an int, if it is a whole number of at least `minimum`."""
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        whole = int(value)
+        if whole >= minimum:
+            return whole
+    raise InputError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+
+
+def real_number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
+    """`value` as a float, if it is finite and lies in [low, high]."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        real = float(value)
+        if math.isfinite(real) and low <= real <= high:
+            return real
+    bounds = "" if low == -math.inf else f" of at least {low:g}"
+    if high < math.inf:
+        bounds = f" from {low:g} to {high:g}"
+    raise InputError(f"{name} must be a finite number{bounds}, not {value!r}.")

@@ -1,0 +1,1 @@
+"""The experiments. They use the helper package, and never each other."""

@@ -1,0 +1,109 @@
+"""Charts of retrieval runs. Each takes results from one device and one workload."""
+
+import altair as alt
+import pandas as pd
+
+from gpunb import charts
+from gpunb.experiments.retrieval.benchmark import OURS
+from gpunb.experiments.retrieval.request import STAGES
+from gpunb.record import Runs
+
+_WORKLOAD = ["dataset", "dim", "k"]
+
+
+def latency_chart(
+    latency: pd.DataFrame, bytes_per_second: float | None = None
+) -> alt.TopLevelMixin:
+    data = _microseconds(latency, "contender")
+    names = data["contender"].tolist()
+    x, y = (
+        _size_axis(data),
+        alt.Y("time:Q", title="p50 latency (µs)").scale(type="log", nice=False, padding=12),
+    )
+    series = charts.series("contender", sorted(names, key=lambda name: not name.startswith(OURS)))
+    base = alt.Chart(data).encode(x=x, y=y)
+    layers = [
+        base.mark_line().encode(color=series["color"]),
+        base.mark_point(filled=True, size=55, opacity=1).encode(**series),
+    ]
+    details = [_workload(latency)]
+    if bytes_per_second:
+        floor = data[["n"]].drop_duplicates()
+        floor["time"] = floor["n"] * latency["dim"].iloc[0] * 4 / bytes_per_second * 1e6
+        layers.append(
+            alt.Chart(floor).mark_line(color="#888888", strokeDash=[4, 4]).encode(x=x, y=y)
+        )
+        details.append("dashed: reading the matrix once")
+    return alt.layer(*layers, title=charts.title("One search, host to host", latency, *details))
+
+
+def stage_chart(stages: pd.DataFrame) -> alt.Chart:
+    """Shares rather than times, since sizes can span a thousandfold. Labels give the totals."""
+    data = _microseconds(stages, "stage")
+    totals = data.groupby("n")["time"].transform("sum")
+    data["label"] = [f"{n:,} ({total:,.0f} µs)" for n, total in zip(data["n"], totals, strict=True)]
+    data["order"] = data["stage"].map(STAGES.index)
+    title = charts.title("Where the staged search spends its time", stages, _workload(stages))
+    return (
+        alt.Chart(data.sort_values("n"), title=title)
+        .mark_bar()
+        .encode(
+            x=alt.X("time:Q", title="share of the time (%)").stack("normalize").axis(format=".0%"),
+            y=alt.Y("label:N", title="memories (all stages)", sort=None),
+            color=alt.Color("stage:N", title=None).scale(domain=list(STAGES)),
+            order="order:Q",
+            tooltip=["stage:N", alt.Tooltip("time:Q", title="µs", format=".1f")],
+        )
+    )
+
+
+def recall_chart(recall: pd.DataFrame) -> alt.TopLevelMixin:
+    ours = recall[recall["contender"] == OURS]
+    names = {"recall": "float64, same formula", "cosine_overlap": "plain cosine"}
+    medians = ours.groupby("n")[list(names)].median().rename(columns=names).reset_index()
+    data = medians.melt("n", var_name="reference", value_name="share")
+    series = charts.series("reference", names.values())
+    y = alt.Y("share:Q", title="top K found (fraction)").scale(domain=[0, 1])
+    base = alt.Chart(data, height=160).encode(x=_size_axis(data), y=y)
+    return alt.layer(
+        base.mark_line().encode(color=series["color"]),
+        base.mark_point(filled=True, size=55, opacity=1).encode(**series),
+        title=charts.title("Agreement with two references", ours, _workload(ours)),
+    )
+
+
+def summary_charts(runs: Runs) -> list[alt.TopLevelMixin]:
+    """Runs are pooled only if they differ in nothing but sizes and the amount of sampling."""
+    groups: dict[str, list] = {}
+    for record in runs.records:
+        options = [record["parameters"].get(name) for name in ("hops", "decay_per_second")]
+        checksums = [
+            i["sha256"] for i in record["inputs"] if record["parameters"].get("embeddings")
+        ]
+        groups.setdefault(repr((options, checksums)), []).append(record)
+    drawn: list[alt.TopLevelMixin] = []
+    for alike in map(Runs, groups.values()):
+        has_bandwidth = "read_bandwidth" in alike.names()
+        rate = alike.table("read_bandwidth")["bytes_per_second"].median() if has_bandwidth else None
+        stages, recall = (alike.table(name).groupby(_WORKLOAD) for name in ("stages", "recall"))
+        for workload, latency in alike.table("latency").groupby(_WORKLOAD):
+            drawn.append(latency_chart(latency, rate))
+            drawn.append(stage_chart(stages.get_group(workload)))
+            drawn.append(recall_chart(recall.get_group(workload)))
+    return drawn
+
+
+def _microseconds(table: pd.DataFrame, series: str) -> pd.DataFrame:
+    medians = table.groupby(["n", series], sort=False)["median"].median()
+    return (medians * 1e6).rename("time").reset_index()
+
+
+def _size_axis(data: pd.DataFrame) -> alt.X:
+    sizes = sorted(set(data["n"].tolist()))
+    scale = alt.Scale(type="log", nice=False, padding=20)
+    axis = alt.Axis(values=sizes, format="~s", labelOverlap="greedy", labelSeparation=4)
+    return alt.X("n:Q", title="memories (count)", scale=scale, axis=axis)
+
+
+def _workload(table: pd.DataFrame) -> str:
+    return "{}, D = {}, K = {}".format(*table[_WORKLOAD].iloc[0])

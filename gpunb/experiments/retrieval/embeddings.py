@@ -1,0 +1,139 @@
+"""Finds the vectors, and what is known of them, in a user's file."""
+
+import fnmatch
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from gpunb.errors import InputError, suggest
+from gpunb.inputs.arrays import read_arrays
+from gpunb.inputs.tables import Table, read_table
+
+_ROLES = {
+    "vectors": ("vectors", "vector", "embeddings", "embedding"),
+    "queries": ("queries", "query"),
+    "timestamp": ("timestamp", "timestamps"),
+    "importance": ("importance", "importances"),
+    "modality": ("modality", "modalities"),
+}
+_LABELS = {"id", "index", "row", "label", "class", "episode", "unnamed: 0"}
+_TABLES = (".parquet", ".pq", ".csv", ".tsv", ".txt", ".gz")
+_CHOOSE = 'Set vector_columns to a name, a pattern such as "e*" or a range such as "a:z".'
+
+Found = dict[str, np.ndarray]
+
+
+def read_embeddings(path: Path, columns: str = "") -> Found:
+    """ "vectors", and any of "queries", "timestamp", "importance" and "modality" that it has."""
+    if path.suffix.lower() in (".npy", ".npz"):
+        found = _from_arrays(read_arrays(path), path, columns)
+    elif path.suffix.lower() in _TABLES:
+        found = _from_table(read_table(path), columns)
+    else:
+        raise InputError(
+            f'embeddings must be "sample" or a .npy, .npz, .parquet or .csv file, not {path}.'
+        )
+    dim = found["vectors"].shape[-1:]
+    for role in found.keys() & {"vectors", "queries"}:
+        matrix = found[role]
+        if (
+            matrix.ndim != 2
+            or not matrix.size
+            or matrix.dtype.kind not in "fiu"
+            or matrix.shape[1:] != dim
+        ):
+            raise InputError(
+                f"The {role} in {path} are {matrix.dtype} of shape {matrix.shape}. "
+                "They must be numbers of shape (rows, dimension), with one dimension throughout."
+            )
+    return found
+
+
+def _roles(names: list[str]) -> dict[str, str]:
+    return {role: name for role in _ROLES for name in names if name.strip().lower() in _ROLES[role]}
+
+
+def _from_arrays(arrays: Found, path: Path, chosen: str) -> Found:
+    if len(arrays) == 1:
+        return {"vectors": next(iter(arrays.values()))}
+    roles = _roles(list(arrays))
+    matrices = [name for name in arrays if arrays[name].ndim == 2 and name != roles.get("queries")]
+    if chosen and chosen not in arrays:
+        raise InputError(f"{path} has no array {chosen!r}. {suggest(chosen, arrays)}")
+    if not chosen and "vectors" not in roles and len(matrices) != 1:
+        raise InputError(
+            f"Which array of {path} holds the vectors? Set vector_columns to one of {list(arrays)}."
+        )
+    roles["vectors"] = chosen or roles.get("vectors") or matrices[0]
+    for name in roles.values():
+        if arrays[name].dtype == object:
+            raise InputError(f"{name} in {path} holds Python objects. Save it as numbers or str.")
+    return {role: arrays[name] for role, name in roles.items()}
+
+
+def _from_table(table: Table, pattern: str) -> Found:
+    names = list(table.cells.columns)
+    roles = _roles(names)
+    facts = {roles.get(role) for role in ("timestamp", "importance", "modality")}
+    chosen = (
+        _matching(names, pattern)
+        if pattern
+        else _guess(table, [n for n in names if n not in facts])
+    )
+    if len(chosen) == 1 and table.holds_lists(chosen[0]):
+        found = {"vectors": table.lists(chosen[0])}
+    else:
+        found = {"vectors": np.column_stack([table.numbers(name) for name in chosen])}
+    if "timestamp" in roles:
+        found["timestamp"] = table.unix_seconds(roles["timestamp"])
+    if "importance" in roles:
+        found["importance"] = table.numbers(roles["importance"])
+    if "modality" in roles:
+        labels = table.cells[roles["modality"]]
+        found["modality"] = labels.map(lambda x: x.strip() if isinstance(x, str) else x).to_numpy()
+    return found
+
+
+def _matching(names: list[str], pattern: str) -> list[str]:
+    first, _, last = pattern.partition(":")
+    if first in names and last in names:
+        chosen = names[names.index(first) : names.index(last) + 1]
+    else:
+        chosen = [pattern] if pattern in names else fnmatch.filter(names, pattern)
+    if not chosen:
+        raise InputError(f"No column matches {pattern!r}; the first are {names[:8]}. {_CHOOSE}")
+    return chosen
+
+
+def _guess(table: Table, names: list[str]) -> list[str]:
+    """A column of lists, else a family such as e0, e1, ..., else every column of numbers."""
+    if lists := [name for name in names if table.holds_lists(name)]:
+        named = _roles(lists).get("vectors")
+        if len(lists) > 1 and not named:
+            raise InputError(f"{table.origin} has several columns of lists: {lists}. {_CHOOSE}")
+        return [named or lists[0]]
+    numeric = [n for n in names if n.strip().lower() not in _LABELS and table.holds_numbers(n)]
+    families = defaultdict(list)
+    for name in names:
+        if (numbered := re.fullmatch(r"(.*?)\d+", name)) and numbered[1] != "column":
+            families[numbered[1].lower()].append(name)
+    families_of_numbers = [f for f in families.values() if len(set(f) & set(numeric)) > 1]
+    if len(families_of_numbers) > 1:
+        starts = [family[0] for family in families_of_numbers]
+        raise InputError(f"{table.origin} has several sets of columns, from {starts}. {_CHOOSE}")
+    if families_of_numbers:
+        return families_of_numbers[0]
+    if numeric and len(table.cells) > 2 and (np.diff(table.numbers(numeric[0])) == 1).all():
+        numeric = numeric[1:]  # It counts the rows.
+    if not numeric:
+        raise InputError(f"{table.origin} has no columns of numbers. {_CHOOSE}")
+    whole = {name: (table.numbers(name) % 1 == 0).all() for name in numeric}
+    for name in numeric:
+        if whole[name] and table.numbers(name).any() and not all(whole.values()):
+            raise InputError(
+                f"Column {name!r} of {table.origin} holds whole numbers, unlike others, so it may "
+                f"be an id or a label. The last column of numbers is {numeric[-1]!r}. {_CHOOSE}"
+            )
+    return numeric

@@ -1,0 +1,90 @@
+"""The same search by other libraries: host array in, ids and scores on the host out."""
+
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpunb.device import Device
+from gpunb.experiments.retrieval.corpus import Corpus
+from gpunb.experiments.retrieval.vectors import to_host, unit_rows
+
+Search = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+_ROWS_PER_BLOCK = 2**14
+
+
+def installed_peers(corpus: Corpus, device: Device, k: int, decay: float) -> dict[str, Search]:
+    """Those that can run on `device`. They expect queries of unit length, and check nothing."""
+    vectors = np.empty(corpus.vectors.shape, np.float32)
+    for first in range(0, len(corpus), _ROWS_PER_BLOCK):
+        block = slice(first, first + _ROWS_PER_BLOCK)
+        vectors[block] = unit_rows(corpus.vectors[block], np, "vectors", first)
+    weights = np.exp(corpus.log_weights(decay)).astype(np.float32)
+    k = min(k, len(corpus))
+    peers: dict[str, Search] = {}
+    if importlib.util.find_spec("torch"):
+        peers |= _pytorch(corpus, vectors, weights, device, k, decay)
+    if importlib.util.find_spec("faiss"):
+        peers |= _faiss(vectors, weights, device, k)
+    library = "CuPy" if device.is_gpu else "NumPy"
+    return peers | {f"{library}, fixed weights": _arrays(vectors, weights, device, k)}
+
+
+def _pytorch(
+    corpus: Corpus, vectors: np.ndarray, weights: np.ndarray, device: Device, k: int, decay: float
+) -> dict[str, Search]:
+    import torch
+
+    if device.is_gpu and not torch.cuda.is_available():
+        return {}
+    where = torch.device(f"cuda:{device.ordinal}" if device.is_gpu else "cpu")
+    matrix, fixed, ages, importances = (
+        torch.as_tensor(array, dtype=torch.float32, device=where)
+        for array in (vectors, weights, corpus.now - corpus.timestamps, corpus.importances)
+    )
+    has_importance = bool((corpus.importances != 1).any())
+
+    def best(query: np.ndarray, weight: Any) -> tuple[np.ndarray, np.ndarray]:
+        scores, ids = torch.topk(torch.mv(matrix, torch.from_numpy(query).to(where)) * weight, k)
+        return ids.cpu().numpy(), scores.cpu().numpy()
+
+    def with_decay(query: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        weight = torch.exp(-decay * ages)
+        return best(query, weight * importances if has_importance else weight)
+
+    return {"PyTorch": with_decay, "PyTorch, fixed weights": lambda query: best(query, fixed)}
+
+
+def _faiss(vectors: np.ndarray, weights: np.ndarray, device: Device, k: int) -> dict[str, Search]:
+    import faiss
+
+    if device.is_gpu and not (hasattr(faiss, "StandardGpuResources") and k <= 2048):
+        return {}
+    index = faiss.IndexFlatIP(vectors.shape[1])
+    index.add(vectors * weights[:, None])  # FAISS has no weights, so they go into the vectors.
+    if device.is_gpu:
+        index = faiss.index_cpu_to_gpu(faiss.StandardGpuResources(), device.ordinal, index)
+
+    def search(query: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scores, ids = index.search(query[None], k)
+        return ids[0], scores[0]
+
+    return {"FAISS Flat, fixed weights": search}
+
+
+def _arrays(vectors: np.ndarray, weights: np.ndarray, device: Device, k: int) -> Search:
+    xp = device.xp
+    with device.use():
+        matrix, fixed = xp.asarray(vectors), xp.asarray(weights)
+
+    def search(query: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        with device.use():
+            scores = (matrix @ xp.asarray(query)) * fixed
+            best = xp.argpartition(scores, len(scores) - k)[-k:]
+            ids, top = to_host(best), to_host(scores[best])
+        order = np.argsort(-top)
+        return ids[order], top[order]
+
+    return search

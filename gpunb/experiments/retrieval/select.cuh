@@ -1,0 +1,102 @@
+// Exact top-K within one block. Every thread of the block must make each call.
+
+constexpr int ITEMS_PER_THREAD = 2;
+constexpr int CAPACITY = ITEMS_PER_THREAD * THREADS;  // room for K <= THREADS plus one offer each
+
+// By value and without short-circuits, so that it is one load and no branch.
+__device__ __forceinline__ bool beats(Item a, Item b) {
+  return (a.key > b.key) | ((a.key == b.key) & (a.tag < b.tag));
+}
+
+// From L2, because another SM or an atomic wrote it, and this SM's L1 may be stale.
+__device__ __forceinline__ Item load_fresh(const Item* item) {
+  const ulonglong2 words = __ldcg((const ulonglong2*)item);
+  return {words.x, words.y};
+}
+
+__device__ __forceinline__ int count_better(const Item* sorted, int length, const Item& item) {
+  int low = 0;
+  while (low < length) {
+    const int middle = (low + length) / 2;
+    if (beats(sorted[middle], item)) low = middle + 1;
+    else length = middle;
+  }
+  return low;
+}
+
+// Leaves the best `keep` of `count` distinct items at the front, in order.
+//
+// A merge sort in which each thread follows its own items: their rank in a run of 32 comes from
+// counting, and each merge adds their rank in the other run. Those ranked past `keep` drop out,
+// so a small K costs only short searches.
+__device__ __noinline__ void sort_best(Item* items, int count, int keep) {
+  __builtin_assume(__isShared(items));
+  Item mine[ITEMS_PER_THREAD];
+  int rank[ITEMS_PER_THREAD];
+#pragma unroll
+  for (int slot = 0; slot < ITEMS_PER_THREAD; ++slot) {
+    const int home = threadIdx.x + slot * THREADS, run = home & ~31;
+    rank[slot] = keep;
+    if (home < count) {
+      mine[slot] = items[home];
+      rank[slot] = 0;
+      const int end = min(run + 32, count);
+#pragma unroll 8
+      for (int other = run; other < end; ++other) rank[slot] += beats(items[other], mine[slot]);
+    }
+  }
+  for (int width = 32;; width *= 2) {
+    __syncthreads();
+#pragma unroll
+    for (int slot = 0; slot < ITEMS_PER_THREAD; ++slot)
+      if (rank[slot] < keep)
+        items[((threadIdx.x + slot * THREADS) & -width) + rank[slot]] = mine[slot];
+    __syncthreads();
+    if (width >= count) return;
+#pragma unroll
+    for (int slot = 0; slot < ITEMS_PER_THREAD; ++slot) {
+      const int other_run = ((threadIdx.x + slot * THREADS) & -width) ^ width;
+      const int length = min(count - other_run, min(width, keep));
+      if (rank[slot] < keep) rank[slot] += count_better(items + other_run, length, mine[slot]);
+    }
+  }
+}
+
+struct Pile {
+  Item items[CAPACITY];
+  int next;
+};
+
+// Keeps the best k of all that is offered. Once k are known, most offers fail one comparison.
+struct Selector {
+  Pile& pile;
+  const int k;
+  int count;
+  bool sorted;
+  Item floor;
+
+  __device__ Selector(Pile& pile, int k) : pile(pile), k(k), count(0), sorted(true), floor{0, 0} {
+    if (threadIdx.x == 0) pile.next = 0;
+    __syncthreads();
+  }
+
+  __device__ bool offer(const Item& item) {
+    const bool accepted = beats(item, floor);
+    if (accepted) pile.items[atomicAdd(&pile.next, 1)] = item;
+    const int arrivals = __syncthreads_count(accepted);
+    count += arrivals;
+    sorted = sorted && arrivals == 0;
+    if (count > CAPACITY - THREADS || (floor.key == 0 && count >= k)) settle();
+    return accepted;
+  }
+
+  // Afterwards pile.items[0 .. count) are the best so far, in order.
+  __device__ void settle() {
+    if (sorted) return;
+    if (threadIdx.x == 0) pile.next = min(count, k);
+    sort_best(pile.items, count, k);
+    count = min(count, k);
+    sorted = true;
+    if (count == k) floor = pile.items[k - 1];
+  }
+};

@@ -1,0 +1,85 @@
+"""Checks users' vectors and brings them to unit length, whatever array they come in."""
+
+import math
+import sys
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from gpunb.errors import InputError
+
+
+def to_host(array: Any) -> np.ndarray:
+    return np.asarray(array.get() if _is_cupy(array) else array)
+
+
+def as_numbers(name: str, values: Any) -> Any:
+    """A NumPy or CuPy array of real numbers, without a copy where there is one already."""
+    if hasattr(values, "detach"):  # a PyTorch tensor, perhaps in a type that NumPy lacks
+        values = values.detach().cpu()
+        values = values.float() if values.element_size() < 4 else values
+    if not _is_cupy(values):
+        try:
+            values = np.asarray(values)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name} must be an array of numbers: {error}") from None
+    if values.dtype.kind not in "fiub":
+        raise InputError(f"{name} must hold real numbers, not {values.dtype}.")
+    return values
+
+
+def as_matrix(vectors: Any, dim: int) -> Any:
+    matrix = as_numbers("vectors", vectors)
+    if matrix.shape in ((dim,), (0,)):
+        return matrix.reshape(-1, dim)
+    if matrix.ndim != 2 or matrix.shape[1] != dim:
+        raise InputError(
+            f"vectors have shape {matrix.shape}, but this index has dimension {dim}. "
+            f"Pass shape (n, {dim}), or ({dim},) for one."
+        )
+    return matrix
+
+
+def unit_rows(block: Any, xp: ModuleType, name: str, first_row: int | None = None) -> Any:
+    """The rows at unit length, as float64 in `xp`. Errors count rows from `first_row`."""
+    if xp is np or not _is_cupy(block):
+        block = to_host(block)
+        # CuPy takes neither swapped bytes nor long doubles.
+        block = np.ascontiguousarray(block, np.float32 if block.dtype == np.float32 else np.float64)
+    rows = xp.asarray(block).astype(np.float64, order="C")
+    largest = xp.abs(rows).max(axis=1, keepdims=True)
+    on_host = to_host(largest).ravel()
+    for bad, fault in (
+        (~np.isfinite(on_host), "contains NaN or infinity"),
+        (on_host == 0, "is a zero vector, which has no direction"),
+    ):
+        if bad.any():
+            where = name if first_row is None else f"Row {first_row + bad.argmax()} of {name}"
+            raise InputError(f"{where} {fault}. Remove it or compute it again.")
+    rows /= largest  # So that the squares neither overflow nor vanish.
+    rows /= xp.sqrt((rows * rows).sum(axis=1, keepdims=True))
+    return rows
+
+
+def prepare_query(query: Any, dim: int) -> tuple[np.ndarray, float]:
+    """The query as float32 on the host, and the factor that brings it to unit length."""
+    if type(query) is not np.ndarray or query.dtype.kind != "f":
+        query = to_host(as_numbers("query", query)).astype(np.float64)
+    if query.shape != (dim,):
+        if query.shape != (1, dim):
+            raise InputError(
+                f"query has shape {query.shape}, but this index has dimension {dim}. "
+                f"Pass one vector of shape ({dim},)."
+            )
+        query = query[0]
+    if query.itemsize == 2:
+        query = query.astype(np.float32)
+    squared_norm = float(np.vdot(query, query))
+    if 1e-12 < squared_norm < 1e12:
+        return query.astype(np.float32, copy=False), 1 / math.sqrt(squared_norm)
+    return unit_rows(query[None], np, "query")[0].astype(np.float32), 1.0
+
+
+def _is_cupy(array: Any) -> bool:
+    return isinstance(array, getattr(sys.modules.get("cupy"), "ndarray", ()))

@@ -1,0 +1,112 @@
+// Breadth-first search from the matches, by one block.
+//
+// A row whose stored key is zero is closed: it fails the filter, or has been reached. The queue
+// has room for every row, so nothing is dropped. Parents compete by atomic maxima, first on score
+// and then on id, so the outcome does not depend on which thread arrives first.
+//
+// The cost is a chain of memory latencies, so each thread takes several edges at once.
+
+constexpr int LANES_PER_PARENT = 8;
+constexpr int EDGES = 3;
+constexpr int NO_ROW = -1;
+
+template <typename Action>
+__device__ __forceinline__ void for_each_edge(const Memory& memory, Range level, Action act) {
+  for (int i = level.begin + threadIdx.x / LANES_PER_PARENT; i < level.end;
+       i += THREADS / LANES_PER_PARENT) {
+    const Item parent = memory.queue[i];
+    const Span span = memory.spans[row_of(parent.tag)];
+    for (int first = threadIdx.x % LANES_PER_PARENT; first < span.degree;
+         first += EDGES * LANES_PER_PARENT) {
+      int rows[EDGES];
+#pragma unroll
+      for (int e = 0; e < EDGES; ++e) {
+        const int edge = first + e * LANES_PER_PARENT;
+        rows[e] = edge < span.degree ? memory.neighbours[span.start + edge] : NO_ROW;
+      }
+      act(parent, rows);
+    }
+  }
+  __syncthreads();
+}
+
+// Offers each open neighbour its parent's score, and queues it if that was the first offer.
+__device__ __forceinline__ void offer_scores(const Memory& memory, Range level, int& queued) {
+  for_each_edge(memory, level, [&](const Item& parent, const int* rows) {
+    u64 keys[EDGES], earlier[EDGES];
+#pragma unroll
+    for (int e = 0; e < EDGES; ++e) keys[e] = rows[e] == NO_ROW ? 0 : __ldcg(memory.keys + rows[e]);
+#pragma unroll
+    for (int e = 0; e < EDGES; ++e)
+      earlier[e] = keys[e] ? atomicMax(&memory.visits[rows[e]].best_key, parent.key) : 1;
+#pragma unroll
+    for (int e = 0; e < EDGES; ++e)
+      if (earlier[e] == 0) memory.queue[atomicAdd(&queued, 1)] = {keys[e], (u64)rows[e]};
+  });
+}
+
+// Of the parents that offered the best score, the one with the lowest id wins.
+__device__ __forceinline__ void break_ties(const Memory& memory, Range level) {
+  for_each_edge(memory, level, [&](const Item& parent, const int* rows) {
+    u64 best[EDGES];
+#pragma unroll
+    for (int e = 0; e < EDGES; ++e)
+      best[e] = rows[e] == NO_ROW ? 0 : __ldcg(&memory.visits[rows[e]].best_key);
+#pragma unroll
+    for (int e = 0; e < EDGES; ++e)
+      if (best[e] == parent.key) atomicMax(&memory.visits[rows[e]].best_inverted_tag, ~parent.tag);
+  });
+}
+
+// Gives the rows just reached their scores and ids, and closes them.
+__device__ __forceinline__ void close(const Memory& memory, const Request& request, Range level,
+                                      int hop) {
+  for (int i = level.begin + threadIdx.x; i < level.end; i += THREADS) {
+    const Item own = memory.queue[i];
+    const int row = row_of(own.tag);
+    const Item best = load_fresh((const Item*)&memory.visits[row]);
+    const u64 key =
+        max(scaled(best.key, request.log_hop_factor), scaled(own.key, request.log_own_factor));
+    memory.queue[i] = {key, memory.rows[row].tag};
+    memory.visits[row] = {0, 0, id_of(~best.tag), hop};
+    memory.keys[row] = 0;
+  }
+  __syncthreads();
+}
+
+// Reports the finds in sorted pages. The host merges them if there are several.
+__device__ __forceinline__ void report_related(const Memory& memory, const Request& request,
+                                               Range related, Item* page) {
+  for (int first = related.begin; first < related.end; first += CAPACITY) {
+    const int count = min(CAPACITY, related.end - first);
+    for (int i = threadIdx.x; i < count; i += THREADS) page[i] = memory.queue[first + i];
+    __syncthreads();
+    sort_best(page, count, count);
+    for (int i = threadIdx.x; i < count; i += THREADS) {
+      const Visit visit = memory.visits[row_of(page[i].tag)];
+      report(memory, request, first + i, page[i], visit.hop, visit.parent);
+    }
+    __syncthreads();
+  }
+}
+
+__device__ __forceinline__ void walk_from(int matches, const Memory& memory, const Request& request,
+                                          Pile& pile) {
+  __shared__ int queued;
+  if (threadIdx.x == 0) queued = matches;
+  __syncthreads();
+  for (int i = threadIdx.x; i < matches; i += THREADS) memory.keys[row_of(memory.queue[i].tag)] = 0;
+  __syncthreads();
+  Range level{0, matches};
+  for (int done = 0; done < request.hops && level.begin < level.end; ++done) {
+    offer_scores(memory, level, queued);
+    const Range reached{level.end, queued};
+    break_ties(memory, level);
+    close(memory, request, reached, done + 1);
+    level = reached;
+  }
+  if (threadIdx.x == 0) memory.header[RELATED] = level.end - matches;
+  // If the table is too short, the host sees that from the count, grows it and asks again.
+  if (level.end <= memory.table_rows)
+    report_related(memory, request, {matches, level.end}, pile.items);
+}

@@ -1,0 +1,103 @@
+"""Work of known length, and the other instruments that `measure` is held against."""
+
+import importlib.util
+import time
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+
+from gpunb.cuda import probes
+from gpunb.device import Device
+from gpunb.timing import Measurement
+from gpunb.timing.gpu import GpuTimer, Work
+
+_PROFILED_CALLS = 100
+
+
+def spinner(seconds: float, device: Device) -> Work:
+    """A function that keeps the device busy for `seconds` by the device's own clock."""
+
+    def spin_on_host() -> None:
+        end = time.perf_counter() + seconds
+        while time.perf_counter() < end:
+            pass
+
+    return (lambda: probes.spin(seconds)) if device.is_gpu else spin_on_host
+
+
+def has_pytorch(device: Device) -> bool:
+    if not (device.is_gpu and importlib.util.find_spec("torch")):
+        return False
+    import torch
+
+    return bool(torch.cuda.is_available())
+
+
+def other_timers(device: Device) -> dict[str, Callable[[Work], Measurement]]:
+    """The installed ones, with their default methods. Call them with the device current."""
+    timers: dict[str, Callable[[Work], Measurement]] = {}
+    if has_pytorch(device) and importlib.util.find_spec("triton"):
+        from triton.testing import do_bench
+
+        timers["Triton do_bench"] = lambda fn: _as_measurement(
+            np.array(do_bench(fn, return_mode="all")) / 1e3, "cold", device
+        )
+    if device.is_gpu:
+        from cupyx.profiler import benchmark
+
+        timers["CuPy benchmark"] = lambda fn: _as_measurement(
+            benchmark(fn, n_repeat=1000).gpu_times[0], "warm", device
+        )
+    return timers
+
+
+def pytorch_workloads(copy_sizes: list[int], matrix_sizes: list[int]) -> dict[str, Work]:
+    """Copies of so many MiB, and float32 products of square matrices."""
+    import torch
+
+    def copy(mebibytes: int) -> Work:
+        source = torch.randn(mebibytes * 2**18, device="cuda")
+        target = torch.empty_like(source)
+        return lambda: target.copy_(source)
+
+    def product(size: int) -> Work:
+        a, b, out = (torch.randn(size, size, device="cuda") for _ in range(3))
+        return lambda: torch.mm(a, b, out=out)
+
+    copies = {f"copy {size} MiB": copy(size) for size in copy_sizes}
+    return copies | {f"matmul {size}": product(size) for size in matrix_sizes}
+
+
+def cupti_times(fn: Work, mode: str, device: Device) -> Measurement | None:
+    """What PyTorch's profiler sees of each call, with the cache as `mode` leaves it.
+
+    None where the driver allows no profiling.
+    """
+    from torch.autograd import DeviceType
+    from torch.profiler import ProfilerActivity, profile
+
+    timer = GpuTimer()
+    flush = timer.flush_l2 if mode == "cold" else lambda: None
+    fn()
+    timer.synchronize()
+    with (
+        warnings.catch_warnings(action="ignore"),
+        profile(activities=[ProfilerActivity.CUDA]) as trace,
+    ):
+        for _ in range(_PROFILED_CALLS):
+            flush()
+            fn()
+        timer.synchronize()
+    events = [
+        e for e in trace.events() if e.device_type == DeviceType.CUDA and e.name != "read_all"
+    ]
+    if not events or len(events) % _PROFILED_CALLS:
+        return None
+    spans = sorted((event.time_range.start, event.time_range.end) for event in events)
+    by_call = np.diff(spans).reshape(_PROFILED_CALLS, -1).sum(axis=1)
+    return _as_measurement(by_call / 1e6, mode, device)
+
+
+def _as_measurement(seconds: np.ndarray, mode: str, device: Device) -> Measurement:
+    return Measurement(np.round(seconds, 9), mode, device.kind, device.name)

@@ -1,0 +1,41 @@
+"""Where gpunb's own files are, and how it writes one."""
+
+import os
+import re
+import secrets
+from pathlib import Path
+
+RUNS_VARIABLE = "GPUNB_RUNS"
+
+
+def bundled(folder: str) -> Path:
+    """The "notebooks" or "parameters" folder, in a wheel or in a checkout."""
+    package = Path(__file__).parent
+    in_wheel = package / "bundled" / folder
+    return in_wheel if in_wheel.is_dir() else package.parent / folder
+
+
+def runs_folder() -> Path:
+    if os.environ.get(RUNS_VARIABLE):
+        return Path(os.environ[RUNS_VARIABLE]).expanduser()
+    # Jupyter starts a kernel in its notebook's folder.
+    return Path("../data/runs" if Path.cwd().name == "notebooks" else "data/runs")
+
+
+def file_stem(name: str) -> str:
+    """`name` made safe as the start of a file's name."""
+    return re.sub(r"[^A-Za-z0-9_.=-]+", "-", name).strip("-.")[:100] or "run"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Readers see the whole new file or none of it, even after a power cut."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with partial.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

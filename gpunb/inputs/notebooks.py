@@ -1,0 +1,37 @@
+"""Reading a notebook as data."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from gpunb.errors import InputError
+from gpunb.inputs.text import PathLike, read_json
+
+MOST_BYTES = 2**28
+
+Notebook = dict[str, Any]
+
+
+def read_notebook(path: PathLike) -> Notebook:
+    notebook = read_json(path, MOST_BYTES)
+    try:
+        well_formed = (
+            notebook["nbformat"] == 4
+            and isinstance(notebook["metadata"], dict)
+            and all(isinstance(joined(cell["source"]), str) for cell in notebook["cells"])
+            and all(isinstance(output.get("data", {}), dict) for output in outputs(notebook))
+        )
+    except (AttributeError, KeyError, TypeError):
+        well_formed = False
+    if not well_formed:
+        raise InputError(f"{path} is not a Jupyter notebook of format 4. Save it from Jupyter.")
+    return notebook
+
+
+def outputs(notebook: Notebook) -> Iterator[dict[str, Any]]:
+    for cell in notebook["cells"]:
+        yield from cell.get("outputs", ())
+
+
+def joined(text: str | list[str]) -> str:
+    """Jupyter stores text either whole or as a list of lines."""
+    return text if isinstance(text, str) else "".join(text)

@@ -1,0 +1,154 @@
+"""Parquet files, and delimited text as people and spreadsheets save it."""
+
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from gpunb.errors import InputError
+from gpunb.inputs.sniffing import find_layout
+from gpunb.inputs.text import PathLike, existing_file, read_text
+
+MOST_TEXT_BYTES = 2**30
+_TOTAL = re.compile(r"(grand |sub)?totals?:?|summ?e?|average|mean", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells as they were read. The methods convert a column, or name the cell that stops them."""
+
+    cells: pd.DataFrame  # indexed by line, or in Parquet by row
+    origin: Path
+    decimal: str | None = "."
+    unit: str = "line"
+
+    def numbers(self, name: str) -> np.ndarray:
+        values = self._parsed(name)
+        self._refuse(name, ~np.isfinite(values), "a finite number")
+        return values
+
+    def holds_numbers(self, name: str) -> bool:
+        """Whether most of it does: one bad cell must not turn a column into ignored text."""
+        column = self.cells[name].dropna()
+        return len(column) > 0 and np.isfinite(self._parsed(name)).sum() > len(column) / 2
+
+    def holds_lists(self, name: str) -> bool:
+        first = next(iter(self.cells[name].dropna()), None)
+        if isinstance(first, str):
+            return bool(re.match(r"\s*\[\s*[-+]?\.?\d", first))
+        return isinstance(first, np.ndarray) and first.dtype.kind in "fiu"
+
+    def lists(self, name: str) -> np.ndarray:
+        """A column of lists of numbers, as a matrix."""
+        rows = [_as_list(cell) for cell in self.cells[name]]
+        lengths = np.array([len(row) for row in rows])
+        self._refuse(name, lengths == 0, "a list of finite numbers")
+        usual = np.bincount(lengths).argmax()
+        self._refuse(name, lengths != usual, f"a list of {usual} numbers, like the others")
+        return np.stack(rows)
+
+    def unix_seconds(self, name: str) -> np.ndarray:
+        column = self.cells[name]
+        if column.dtype.kind != "M" and self.holds_numbers(name):
+            return self.numbers(name)
+        column = column if column.dtype.kind == "M" else column.astype(str).str.strip()
+        moments = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
+        self._refuse(
+            name, moments.isna().to_numpy(), "Unix seconds or a date like 2026-01-31 09:30"
+        )
+        return (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
+
+    def _parsed(self, name: str) -> np.ndarray:
+        column = self.cells[name]
+        if column.dtype.kind in "fiu":
+            return column.to_numpy(float, na_value=np.nan)
+        text = column.astype(str).str.strip().str.replace("\u2212", "-")
+        group = "[.' \u2019\xa0\u202f]" if self.decimal == "," else "[,' \u2019\xa0\u202f]"
+        grouped = text.str.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({group}\d{{3}})+([.,]\d*)?", na=False)
+        if self.decimal is None:
+            unclear = (grouped & text.str.fullmatch(r"[-+]?\d+,\d+", na=False)).to_numpy(bool)
+            self._refuse(name, unclear, "a number with a decimal point: that comma could be either")
+        text = text.mask(grouped, text.str.replace(group, "", regex=True))
+        if self.decimal == ",":
+            text = text.str.replace(",", ".")
+        return pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan)
+
+    def _refuse(self, name: str, bad: np.ndarray, wanted: str) -> None:
+        if bad.any():
+            cell = self.cells[name].iloc[int(bad.argmax())]
+            found = "is empty" if pd.isna(cell) is True else f"holds {str(cell)[:40]!r}"
+            place = f"{self.unit} {self.cells.index[bad.argmax()]}, column {name!r}"
+            raise InputError(f"{self.origin}, {place}, {found}. It must be {wanted}.")
+
+
+def read_table(path: PathLike) -> Table:
+    file = existing_file(path)
+    return _read_parquet(file) if file.suffix.lower() in (".parquet", ".pq") else _read_text(file)
+
+
+def _read_parquet(file: Path) -> Table:
+    try:
+        cells = pd.read_parquet(file)
+    except (ValueError, OSError) as error:
+        raise InputError(f"{file} cannot be read as Parquet: {error}") from None
+    cells = cells.rename(columns=str).set_axis(range(1, len(cells) + 1))
+    return Table(cells, file, unit="row")
+
+
+def _read_text(file: Path) -> Table:
+    text = read_text(file, MOST_TEXT_BYTES)
+    layout = find_layout(text, str(file))
+    body = text.split("\n", layout.first_line - 1)[-1]
+    try:
+        cells = pd.read_csv(
+            io.BytesIO(body.encode()),
+            sep=r"\s+" if layout.delimiter == " " else layout.delimiter,
+            header=None,
+            # One spare column, since pandas would cut a long row short without a word.
+            names=range(layout.width + 1),
+            decimal=layout.decimal or ".",
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            keep_default_na=False,
+            na_values=[""],
+            low_memory=False,
+        )
+    except pd.errors.ParserError as error:
+        cause = re.sub(
+            r"(?<=line )\d+", lambda n: str(int(n[0]) + layout.first_line - 1), str(error)
+        )
+        raise InputError(f"{file} is not a regular table. {cause.strip()}") from None
+    if not isinstance(cells.index, pd.RangeIndex):
+        raise InputError(f"{file}, line {layout.first_line}, has more cells than the other lines.")
+    cells.index += layout.first_line
+    cells = cells.dropna(how="all")
+    if (overlong := cells.pop(layout.width).first_valid_index()) is not None:
+        raise InputError(f"{file}, line {overlong}, has more cells than the other lines.")
+    if _TOTAL.fullmatch(str(cells.iloc[-1, 0]).strip()):
+        raise InputError(f"{file}, line {cells.index[-1]}, looks like a row of totals. Remove it.")
+    given = layout.names or [""] * layout.width
+    if any(given[layout.width :]):
+        raise InputError(f"The header of {file} has more cells than the lines below it.")
+    names = [name or f"column{place}" for place, name in enumerate(given[: layout.width], 1)]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{file} has two columns named {repeated[0]!r}. Rename one.")
+    unused = [
+        name for place, name in enumerate(names) if not given[place] and cells[place].isna().all()
+    ]
+    return Table(cells.set_axis(names, axis=1).drop(columns=unused), file, layout.decimal)
+
+
+def _as_list(cell: object) -> np.ndarray:
+    """Empty if the cell is anything but a list of finite numbers."""
+    if isinstance(cell, str):
+        inside = re.fullmatch(r"\s*\[(.*)\]\s*", cell, re.S)
+        cell = inside[1].replace(",", " ").split() if inside else []
+    try:
+        values = np.asarray(cell, float)
+    except (TypeError, ValueError):
+        return np.empty(0)
+    return values if values.ndim == 1 and np.isfinite(values).all() else np.empty(0)

@@ -1,0 +1,81 @@
+"""Finding a user's file, and reading it as text however it was saved."""
+
+import codecs
+import gzip
+import json
+import os
+import zlib
+from pathlib import Path
+from typing import Any
+
+from gpunb.display import byte_size
+from gpunb.errors import InputError, suggest
+
+PathLike = str | os.PathLike[str]
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+
+
+def existing_file(path: PathLike) -> Path:
+    file = Path(path).expanduser()
+    if file.is_dir():
+        raise InputError(f"{file} is a folder. Name a file in it.")
+    if not file.is_file():
+        hint = suggest(file.name, (other.name for other in file.parent.glob("*")), list_all=False)
+        raise InputError(f"There is no file {file}. {hint or 'Check the path.'}")
+    return file
+
+
+def read_text(path: PathLike, limit: int) -> str:
+    """The text of a plain or gzipped file of at most `limit` bytes, with Unix line ends."""
+    file = existing_file(path)
+    too_large = InputError(f"{file} is over the limit of {byte_size(limit)} for its kind.")
+    if file.stat().st_size > limit:
+        raise too_large
+    try:
+        if file.suffix.lower() == ".gz":
+            with gzip.open(file) as unpacked:
+                content = unpacked.read(limit + 1)
+        else:
+            content = file.read_bytes()
+        text = _decode(content) if len(content) <= limit else None
+    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+        raise InputError(f"{file} cannot be read: {error}. Save or copy it again.") from None
+    if text is None:
+        raise too_large
+    if "\0" in text:
+        raise InputError(f"{file} is not a text file. Save it as UTF-8 text.")
+    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+
+
+def read_json(path: PathLike, limit: int) -> Any:
+    return parse_json(read_text(path, limit), str(path))
+
+
+def parse_json(text: str, origin: str) -> Any:
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise InputError(f"{origin} is nested too deeply to be read.") from None
+    except ValueError as error:
+        raise InputError(f"{origin} is cut short or damaged ({error}). Copy it again.") from None
+
+
+def _decode(content: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if content.startswith(mark):
+            return content.decode(encoding).lstrip("\ufeff")
+    head = content[:400]
+    for encoding, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
+        if high_bytes.count(0) > len(head) / 3:
+            return content.decode(encoding)
+    try:
+        return content.decode("utf-8")
+    except UnicodeDecodeError:
+        return content.decode("cp1252")

@@ -1,0 +1,92 @@
+"""Fingerprints of the code under test and of its inputs."""
+
+import hashlib
+import inspect
+import os
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpunb.errors import InputError
+from gpunb.inputs.text import existing_file
+
+_SOURCE_SUFFIXES = {".py", ".pyx", ".cu", ".cuh", ".c", ".cpp", ".h", ".hpp"}
+
+
+def describe_subject(subject: Any) -> list[dict[str, Any]]:
+    """One description for each module, function, class, path or plain label."""
+    if subject is None:
+        return []
+    if isinstance(subject, list | tuple):
+        return [description for part in subject for description in describe_subject(part)]
+    if isinstance(subject, os.PathLike) or (isinstance(subject, str) and _exists(subject)):
+        path = Path(subject).expanduser().resolve()
+        return [_describe_path(path.name, path if path.is_dir() else existing_file(path))]
+    if isinstance(subject, str):
+        return [_description(subject)]
+    if inspect.ismodule(subject) and getattr(subject, "__file__", None):
+        file = Path(inspect.getfile(subject))
+        return [_describe_path(subject.__name__, file.parent if file.stem == "__init__" else file)]
+    name = getattr(subject, "__name__", None) or getattr(subject, "name", type(subject).__name__)
+    try:
+        # CuPy's kernels keep their source in `code`.
+        source = getattr(subject, "code", None) or inspect.getsource(subject)
+    except (OSError, TypeError):
+        return [_description(name)]
+    return [_description(name, hashlib.sha256(source.encode()).hexdigest())]
+
+
+def describe_input(name: str, data: Any) -> dict[str, Any]:
+    """The checksum of a file or of an array."""
+    if isinstance(data, str | os.PathLike):
+        path = existing_file(data)
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256")
+        return {"name": name, "bytes": path.stat().st_size, "sha256": digest.hexdigest()}
+    array = np.ascontiguousarray(data.get() if hasattr(data, "__cuda_array_interface__") else data)
+    if array.dtype.hasobject:
+        raise InputError(f"The input {name!r} must be a file's path or an array of numbers.")
+    digest = hashlib.sha256(f"{array.dtype.str}{array.shape}".encode())
+    digest.update(array.reshape(-1).view(np.uint8).data)
+    return {"name": name, "bytes": array.nbytes, "sha256": digest.hexdigest()}
+
+
+def _description(name: str, source_hash: str | None = None) -> dict[str, Any]:
+    return {"name": name, "source_hash": source_hash, "revision": None, "modified": None}
+
+
+def _exists(text: str) -> bool:
+    return os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111  Path's would raise.
+
+
+def _describe_path(name: str, path: Path) -> dict[str, Any]:
+    folder = path if path.is_dir() else path.parent
+    digest = hashlib.sha256()
+    for file in _source_files(path) if path.is_dir() else [path]:
+        digest.update(file.relative_to(folder).as_posix().encode() + b"\0")
+        digest.update(hashlib.sha256(file.read_bytes()).digest())
+    description = _description(name, digest.hexdigest())
+    # An installed package can lie inside a repository that knows nothing of it.
+    target = "." if path.is_dir() else path.name
+    if _git(folder, "ls-files", "--", target):
+        description["revision"] = _git(folder, "rev-parse", "HEAD")
+        description["modified"] = bool(_git(folder, "status", "--porcelain", "--", target))
+    return description
+
+
+def _source_files(folder: Path) -> list[Path]:
+    files = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        files += [Path(parent, name) for name in names if Path(name).suffix in _SOURCE_SUFFIXES]
+    return sorted(files)
+
+
+def _git(folder: Path, *arguments: str) -> str | None:
+    try:
+        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return done.stdout.decode(errors="replace").strip() if done.returncode == 0 else None

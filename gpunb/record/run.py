@@ -1,0 +1,176 @@
+"""A run in progress. Nothing is written until it ends, so a killed run leaves no record."""
+
+import datetime
+import secrets
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpunb import display, files
+from gpunb.device import Device, device_info
+from gpunb.errors import CheckFailed, InputError, whole_number
+from gpunb.privacy import scrub
+from gpunb.record import format, kernel, provenance, results
+from gpunb.record.results import plain
+
+
+@dataclass(frozen=True, repr=False)
+class SavedRun(display.Described):
+    path: Path
+    record: format.Record
+
+    def describe(self) -> tuple[str, dict[str, str]]:
+        checks = self.record["checks"]
+        return f"Run {self.record['run_id']}: {self.record['status']}", {
+            "checks passed": f"{sum(check['ok'] for check in checks)} of {len(checks)}",
+            "record": scrub(self.path.name),
+        }
+
+
+class Run(display.Described):
+    """Made by `start_run`."""
+
+    def __init__(self, content: format.Record, folder: Path) -> None:
+        self._content = content
+        self._folder = folder
+        self._began = time.perf_counter()
+        self._interrupted = False
+        self._saved: SavedRun | None = None
+        self._stop_watching = kernel.watch_for_interrupts(self._note_interrupt)
+
+    @property
+    def run_id(self) -> str:
+        return str(self._content["run_id"])
+
+    def add(self, name: str, result: Any, /, **axes: Any) -> None:
+        """Append a measurement or a DataFrame to the table `name`, with a column for each axis.
+
+        A DataFrame's numbers are taken to come from this run's device, unless a `source` axis or
+        column says "gpu", "cpu", "simulated", "recorded" or "published".
+        """
+        self._require_open()
+        source = self._content["device"]["kind"]
+        self._content["results"].append(results.to_entry(_name(name), result, axes, source))
+
+    def add_input(self, name: str, data: Any) -> None:
+        """Note the checksum of a file or an array that the results depend on."""
+        self._require_open()
+        self._content["inputs"].append(provenance.describe_input(scrub(_name(name)), data))
+
+    def check(self, name: str, ok: Any, *, detail: str = "") -> None:
+        """Note a check. If it is false, save the record as failed and raise `CheckFailed`."""
+        self._require_open()
+        verdict = ok.item() if getattr(ok, "shape", None) == () else ok
+        # A NaN error, a message or a non-empty list would all count as true.
+        if not isinstance(verdict, bool | np.bool_):
+            raise InputError(
+                f"The check {name!r} needs True or False, not {type(ok).__name__}. "
+                "Compare the value, and reduce an array with .all()."
+            )
+        self._content["checks"].append(
+            plain({"name": _name(name), "ok": verdict, "detail": str(detail)})
+        )
+        if not verdict:
+            saved = self._save("failed")
+            raise CheckFailed(f"Check failed: {name}. {detail} The record is {saved.path.name}.")
+
+    def table(self, name: str) -> pd.DataFrame:
+        """The results so far, as `load_runs` will give them."""
+        return results.table_of([self._content], name)
+
+    def finish(self) -> SavedRun:
+        """Write the record to a file, and into this cell's output."""
+        if not self._saved:
+            return self._save("interrupted" if self._interrupted else "complete")
+        _embed(self._saved)  # Running the cell again has cleared its output.
+        return self._saved
+
+    def describe(self) -> tuple[str, dict[str, str]]:
+        device = self._content["device"]
+        rows = {"device": f"{device['kind'].upper()}: {device['name']}"}
+        if device["problem"]:
+            rows["no GPU because"] = device["problem"]["cause"]
+        rows |= {name: repr(value) for name, value in self._content["parameters"].items()}
+        return f"Run {self.run_id} of {self._content['experiment']}", rows
+
+    def _save(self, status: str) -> SavedRun:
+        seconds = time.perf_counter() - self._began
+        record = format.seal(self._content | {"status": status, "seconds": seconds})
+        path = (
+            self._folder
+            / f"{files.file_stem(record['case'] or record['experiment'])}-{self.run_id}.json"
+        )
+        saved = SavedRun(path, record)
+        try:
+            files.write_atomically(path, format.to_text(record).encode())
+        finally:  # With a full disk, the notebook is the only copy.
+            _embed(saved)
+        self._saved = saved
+        self._stop_watching()
+        return saved
+
+    def _note_interrupt(self) -> None:
+        self._interrupted = True
+
+    def _require_open(self) -> None:
+        if self._saved:
+            raise InputError(f"Run {self.run_id} has ended. Call start_run for a new one.")
+
+
+def start_run(
+    name: str,
+    *,
+    parameters: Mapping[str, Any] | None = None,
+    subject: Any = None,
+    protocol: int = 1,
+    device: str | Device = "auto",
+) -> Run:
+    """Begin a run of the experiment `name`.
+
+    parameters: by default, the notebook's parameters in effect.
+    subject: the code under test: a module, function, path or label, or a list of them.
+    protocol: raise it whenever what the notebook measures changes.
+    """
+    if not isinstance(parameters, Mapping | None):
+        raise InputError(f"parameters must be a dict, not {type(parameters).__name__}.")
+    now = datetime.datetime.now(datetime.UTC)
+    case = kernel.current_case()
+    hardware = device_info(device).to_dict()
+    software = {key: hardware.pop(key) for key in ("system", "python", "packages")}
+    content = {
+        "run_id": new_run_id(now),
+        "experiment": _name(name),
+        "protocol": whole_number("protocol", protocol, 0),
+        "started": now.isoformat(timespec="seconds"),
+        "case": scrub(case.get("name")),
+        "repeat": case.get("repeat", 0),
+        "parameters": plain(kernel.parameters_in_effect() if parameters is None else parameters),
+        "device": hardware,
+        "software": software,
+        "subject": scrub(provenance.describe_subject(subject)),
+        "inputs": [],
+        "results": [],
+        "checks": [],
+    }
+    return Run(content, files.runs_folder().resolve())
+
+
+def new_run_id(now: datetime.datetime | None = None) -> str:
+    """Ids sort by time."""
+    return f"{now or datetime.datetime.now(datetime.UTC):%Y%m%dT%H%M%S}-{secrets.token_hex(4)}"
+
+
+def _embed(saved: SavedRun) -> None:
+    note = f"The record of run {saved.record['run_id']} is stored in this output."
+    kernel.embed({format.MIME_TYPE: format.to_text(saved.record), "text/plain": note})
+
+
+def _name(name: Any) -> str:
+    if not isinstance(name, str) or not name.strip():
+        raise InputError(f"A name must be some text, not {name!r}.")
+    return name

@@ -1,0 +1,98 @@
+"""Times GPU work with CUDA events, queued behind a blocker so that launching is not timed."""
+
+import functools
+import itertools
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+from gpunb.cuda import driver, probes
+
+Work = Callable[[], object]
+
+SHORTEST_HOLD = 0.05
+# The step of the finest event timer. No time is reported as less.
+RESOLUTION = 32e-9
+
+
+class HoldExpired(RuntimeError):
+    """The host did not finish queueing in time: it was waiting for the GPU, or was very slow."""
+
+
+class GpuTimer:
+    """Works on CuPy's current device and stream."""
+
+    def __init__(self) -> None:
+        import cupy
+
+        self._cuda = cupy.cuda
+        self._blocker = probes.Blocker()
+        self._everything = cupy.cuda.Event(disable_timing=True)
+        self._events: list[cupy.cuda.Event] = []
+        self.host_seconds = 0.0  # what the last timed work took to queue
+        # Loading a kernel can wait for the GPU, so it must not happen behind the blocker.
+        probes.empty()
+        self._context = driver.call("cuCtxGetCurrent")
+        try:
+            driver.call("cuCtxRecordEvent", self._context, self._everything.ptr)
+            self.covers_all_streams = True
+        except RuntimeError:  # It came with CUDA 12.5.
+            self.covers_all_streams = False
+        self.synchronize()
+
+    def synchronize(self) -> None:
+        self._cuda.runtime.deviceSynchronize()
+
+    @functools.cached_property
+    def flush_l2(self) -> Work:
+        """Reads twice the cache's size. Writing would leave the timed work lines to write back."""
+        return probes.Reader(2 * self._cuda.Device().attributes["L2CacheSize"])
+
+    def intervals(self, steps: Sequence[Work], limit: float = SHORTEST_HOLD) -> list[float]:
+        """The raw seconds between events recorded around each step."""
+        while len(self._events) <= len(steps):
+            self._events.append(self._cuda.Event())
+        events = self._events[: len(steps) + 1]
+        stream = self._cuda.get_current_stream()
+        try:
+            self._blocker.hold(limit)
+            events[0].record(stream)
+            if self.covers_all_streams:
+                driver.call("cuCtxWaitEvent", self._context, events[0].ptr)
+            started = time.perf_counter()
+            for step, event in zip(steps, events[1:], strict=True):
+                step()
+                self.host_seconds = time.perf_counter() - started
+                if self.covers_all_streams:
+                    driver.call("cuCtxRecordEvent", self._context, self._everything.ptr)
+                    stream.wait_event(self._everything)
+                event.record(stream)
+        finally:
+            self._blocker.release()
+            self.synchronize()
+        if self._blocker.gave_up:
+            raise HoldExpired
+        return [self._cuda.get_elapsed_time(*pair) / 1e3 for pair in itertools.pairwise(events)]
+
+    def typical(self, work: Work, samples: int, before: Work = lambda: None) -> float:
+        """The median raw time of work that is known never to wait for the GPU."""
+        times = []
+        for _ in range(samples):
+            before()
+            times += self._patiently([work])
+        return statistics.median(times)
+
+    def time_steps(self, steps: Sequence[Work]) -> list[float]:
+        """Each step's seconds, less an empty kernel's. The steps must be safe to repeat."""
+        overhead = self._step_overhead
+        return [max(seconds - overhead, RESOLUTION) for seconds in self._patiently(steps)]
+
+    @functools.cached_property
+    def _step_overhead(self) -> float:
+        return self.typical(probes.empty, 25)
+
+    def _patiently(self, steps: Sequence[Work]) -> list[float]:
+        try:
+            return self.intervals(steps)
+        except HoldExpired:  # a first load, or a host that was descheduled
+            return self.intervals(steps, 40 * SHORTEST_HOLD)

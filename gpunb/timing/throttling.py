@@ -1,0 +1,42 @@
+"""Notes the SM clock beside each sample, and sets aside samples taken at a low one."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gpunb.device.monitor import Monitor
+from gpunb.timing.stopping import LEAST_SAMPLES
+
+
+@dataclass
+class ClockLog:
+    """Wraps a sampler. Without a monitor, or where NVML will not say, clocks are NaN."""
+
+    take: Callable[[], float]
+    monitor: Monitor | None
+    clocks: list[float] = field(default_factory=list)
+    reasons: set[str] = field(default_factory=set)
+
+    def __call__(self) -> float:
+        seconds = self.take()
+        self.clocks.append((self.monitor and self.monitor.sm_clock()) or math.nan)
+        # Reasons take the driver far longer to give than a clock.
+        if self.monitor and len(self.clocks) % 64 == 1:
+            self.reasons.update(self.monitor.throttle_reasons() or ())
+        return seconds
+
+    def throttled(self, threshold: float) -> tuple[np.ndarray, list[str]]:
+        """Which samples to set aside, and a warning if any ran slow. Never all of them."""
+        highest = (self.monitor and self.monitor.max_sm_clock()) or math.nan
+        slow = np.array(self.clocks) < threshold * highest
+        if not slow.any():
+            return slow, []
+        enough_left = (~slow).sum() >= LEAST_SAMPLES
+        outcome = "were set aside" if enough_left else "were kept, as too few others were taken"
+        cause = f" ({', '.join(sorted(self.reasons))})" if self.reasons else ""
+        return slow & enough_left, [
+            f"{slow.sum()} of {len(slow)} samples ran below {threshold:.0%} of the top SM "
+            f"clock{cause} and {outcome}. Let the card cool, or lower throttle_threshold."
+        ]

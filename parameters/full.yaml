@@ -1,0 +1,11 @@
+# Every experiment at full size. Needs a GPU with 12 GB, and 16 GB of host memory.
+cases:
+  - notebook: retrieval
+    preset: mars
+  - notebook: retrieval
+    preset: scale
+  - notebook: retrieval
+    preset: sample
+    parameters: {device: gpu}
+  - notebook: timer_accuracy
+    parameters: {device: gpu}

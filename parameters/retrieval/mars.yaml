@@ -1,0 +1,3 @@
+# The sweep that MARS published, on a GPU.
+device: gpu
+rounds: 10
