@@ -10,7 +10,6 @@ dependencies:
   - cuda-bindings>=12.8
   - cupy>=14
   - ipykernel>=6.17
-  - jsonschema>=4.18
   - jupyterlab>=4
   - nbval>=0.11
   - numpy>=2.0
@@ -19,6 +18,7 @@ dependencies:
   - papermill>=2.6
   - psutil>=5.9
   - pyarrow>=15
+  - python-fastjsonschema>=2.16
   - pyyaml>=6
   - tqdm>=4.66
   - vl-convert-python>=1.7

@@ -76,11 +76,11 @@ def convert(value: Any, like: Any, name: str) -> Any:
         value = str(value) if wanted is str else parse_yaml(value, name)
     if wanted not in _WANTED:
         return _guessed(value)
-    guess = value.guess() if isinstance(value, Bare) else value
-    is_number = type(guess) is int or (type(guess) is float and math.isfinite(guess))
     if wanted is str and isinstance(value, str):
-        return "" if guess is None else str(value)
-    if wanted is bool and isinstance(value, Bare) and value.lower() in _BOOLEANS:
+        return "" if _guessed(value) is None else str(value)
+    guess = Bare(value).guess() if isinstance(value, str) else value
+    is_number = type(guess) is int or (type(guess) is float and math.isfinite(guess))
+    if wanted is bool and isinstance(value, str) and value.lower() in _BOOLEANS:
         return _BOOLEANS[value.lower()]
     if (wanted is float and is_number) or (wanted is int and is_number and guess == int(guess)):
         return wanted(guess)
@@ -89,8 +89,7 @@ def convert(value: Any, like: Any, name: str) -> Any:
         return [convert(item, _item_like(like), f"{name}[{i}]") for i, item in enumerate(value)]
     if wanted is dict and isinstance(value, dict):
         return _guessed(value)
-    quoted = " Remove the quotes." if type(value) is str else ""
-    raise InputError(f"{name} must be {_WANTED[wanted]}, not {value!r}.{quoted}")
+    raise InputError(f"{name} must be {_WANTED[wanted]}, not {value!r}.")
 
 
 def _literal(statement: ast.stmt) -> Any:

@@ -42,7 +42,7 @@ def cases_for(
     cases: list[Case] = []
     for number, (entry, declared) in enumerate(zip(entries, notebooks, strict=True), 1):
         files = [_find_preset(preset, declared, Path()) for preset in presets]
-        layers = [(_mapping(read_yaml(file), str(file)), str(file)) for file in files]
+        layers = [(_read_mapping(file), str(file)) for file in files]
         layers.append(({name: Typed(value) for name, value in overrides}, "-p"))
         forced: dict[str, Any] = {}
         for values, source in layers:
@@ -66,7 +66,7 @@ def _entries(target: str) -> tuple[list[dict[str, Any]], Path, str]:
             raise InputError(f"No plan or notebook is called {target!r}. {suggest(target, known)}")
         return [{"notebook": target}], Path(), target
     file = plans.get(target) or existing_file(target)
-    plan = _mapping(read_yaml(file), str(file))
+    plan = _read_mapping(file)
     if "cases" not in map(str.lower, plan):
         raise InputError(
             f"{file} is not a plan: it has no `cases:`. If it is a preset, name its notebook: "
@@ -94,7 +94,7 @@ def _expand(
     values: dict[str, Any] = {}
     if preset := convert(entry.get("preset", ""), "", f"{origin}: preset"):
         file = _find_preset(preset, declared, base)
-        values = declared.check(_mapping(read_yaml(file), str(file)), str(file))
+        values = declared.check(_read_mapping(file), str(file))
         labels = [file.stem, *labels]
     values |= declared.check(_mapping(entry.get("parameters"), f"{origin}: parameters"), origin)
     axes = {}
@@ -143,6 +143,12 @@ def _find(name: str, ours: dict[str, Path], base: Path, none_such: str) -> Path:
     if name not in ours:
         raise InputError(f"{none_such} is called {name!r}. {suggest(name, ours)}")
     return ours[name]
+
+
+def _read_mapping(file: Path) -> dict[str, Any]:
+    if (document := read_yaml(file)) is None:
+        raise InputError(f"{file} is empty. It needs lines of `name: value`.")
+    return _mapping(document, str(file))
 
 
 def _mapping(value: Any, origin: str) -> dict[str, Any]:

@@ -43,7 +43,10 @@ def find_layout(text: str, origin: str) -> Layout:
         cells = [row[place] for place in numeric if place < len(row)]
         return sum(map(test, cells)) > len(numeric) / 2
 
-    first = next((i for i, row in enumerate(rows) if mostly(_is_number, row)), None)
+    def is_data(row: Row) -> bool:
+        return mostly(_is_number, row) or (len(row) > 1 and all(map(_is_number, row)))
+
+    first = next((i for i, row in enumerate(rows) if is_data(row)), None)
     if first is None:
         raise InputError(f"{origin} holds no table of numbers. Save one row for each vector.")
     if _counts_columns(rows[first], numeric) and len(rows) > first + 1:

@@ -14,6 +14,7 @@ from gpunb.inputs.sniffing import find_layout
 from gpunb.inputs.text import PathLike, existing_file, read_text
 
 MOST_TEXT_BYTES = 2**30
+_SPREADSHEET_DAYS = range(36_526, 54_789)  # the years 2000 to 2049
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|summ?e?|average|mean", re.IGNORECASE)
 
 
@@ -54,7 +55,12 @@ class Table:
     def unix_seconds(self, name: str) -> np.ndarray:
         column = self.cells[name]
         if column.dtype.kind != "M" and self.holds_numbers(name):
-            return self.numbers(name)
+            seconds = self.numbers(name)
+            self._refuse(name, seconds > 1e11, "in seconds, but looks like milliseconds or finer")
+            if self.unit == "line" and all(int(day) in _SPREADSHEET_DAYS for day in seconds):
+                wanted = "a date like 2026-01-31 09:30, but looks like a spreadsheet's day number"
+                self._refuse(name, seconds > 0, wanted)
+            return seconds
         column = column if column.dtype.kind == "M" else column.astype(str).str.strip()
         moments = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
         self._refuse(

@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-import jsonschema
+import fastjsonschema
 
 from gpunb.errors import InputError
 
@@ -23,7 +23,7 @@ def _object(**fields: Any) -> dict[str, Any]:
 
 _TEXT = {"type": "string"}
 _ANY_OBJECT = {"type": "object"}
-_VALIDATOR = jsonschema.Draft202012Validator(
+_validate = fastjsonschema.compile(
     _object(
         run_id=_TEXT,
         experiment=_TEXT,
@@ -67,8 +67,10 @@ def checked(document: Any, origin: str) -> Record:
         )
     if document.get("content_hash") != _content_hash(document):
         raise InputError(f"{origin} does not match its hash: it was edited or damaged.")
-    if fault := jsonschema.exceptions.best_match(_VALIDATOR.iter_errors(document)):
-        raise InputError(f"{origin} is malformed at {fault.json_path}: {fault.message[:200]}")
+    try:
+        _validate(document)
+    except fastjsonschema.JsonSchemaException as fault:
+        raise InputError(f"{origin} is malformed: {str(fault)[:200]}") from None
     return document
 
 

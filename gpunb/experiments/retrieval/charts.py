@@ -45,11 +45,11 @@ def stage_chart(stages: pd.DataFrame) -> alt.Chart:
     data["order"] = data["stage"].map(STAGES.index)
     title = charts.title("Where the staged search spends its time", stages, _workload(stages))
     return (
-        alt.Chart(data.sort_values("n"), title=title)
+        alt.Chart(data.sort_values("n"), title=title, height=alt.Step(30))
         .mark_bar()
         .encode(
             x=alt.X("time:Q", title="share of the time (%)").stack("normalize").axis(format=".0%"),
-            y=alt.Y("label:N", title="memories (all stages)", sort=None),
+            y=alt.Y("label:N", title="memories (total)", sort=None),
             color=alt.Color("stage:N", title=None).scale(domain=list(STAGES)),
             order="order:Q",
             tooltip=["stage:N", alt.Tooltip("time:Q", title="µs", format=".1f")],
@@ -67,7 +67,7 @@ def recall_chart(recall: pd.DataFrame) -> alt.TopLevelMixin:
     base = alt.Chart(data, height=160).encode(x=_size_axis(data), y=y)
     return alt.layer(
         base.mark_line().encode(color=series["color"]),
-        base.mark_point(filled=True, size=55, opacity=1).encode(**series),
+        base.mark_point(size=90, opacity=1).encode(**series),  # hollow, as the two can coincide
         title=charts.title("Agreement with two references", ours, _workload(ours)),
     )
 

@@ -124,7 +124,7 @@ def _guess(table: Table, names: list[str]) -> list[str]:
         starts = [family[0] for family in families_of_numbers]
         raise InputError(f"{table.origin} has several sets of columns, from {starts}. {_CHOOSE}")
     if families_of_numbers:
-        return families_of_numbers[0]
+        return sorted(families_of_numbers[0], key=lambda name: int(re.findall(r"\d+", name)[-1]))
     if numeric and len(table.cells) > 2 and (np.diff(table.numbers(numeric[0])) == 1).all():
         numeric = numeric[1:]  # It counts the rows.
     if not numeric:

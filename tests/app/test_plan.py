@@ -1,0 +1,111 @@
+import pytest
+import yaml
+
+from gpunb.app.plan import cases_for
+
+CELL = """
+count = 3  # a comment with = in it
+rate: float = 1
+label, flag = "a", False
+sizes = [1, 2]
+anything = None
+"""
+
+
+@pytest.fixture
+def notebook(write_notebook):
+    return str(write_notebook(CELL))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "value"),
+    [
+        ("rate", "1e-3", 0.001),
+        ("rate", "'2'", 2.0),
+        ("count", "1e6", 1_000_000),
+        ("count", "010", 10),
+        ("flag", "true", True),
+        ("flag", "No", False),
+        ("label", "12.10", "12.10"),
+        ("label", "no", "no"),
+        ("sizes", "[1e3, 10_000]", [1000, 10_000]),
+        ("anything", "{a: [1e-3, x]}", {"a": [0.001, "x"]}),
+    ],
+)
+def test_values_take_the_declared_type(notebook, tmp_path, name, text, value):
+    (tmp_path / "p.yaml").write_text(f"{name}: {text}")
+    for (case,) in (
+        cases_for(notebook, [str(tmp_path / "p.yaml")]),
+        cases_for(notebook, [], [(name, text)]),
+    ):
+        assert case.parameters == {name: value}
+        assert type(case.parameters[name]) is type(value)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("cuont", "1", "Did you mean 'count'"),
+        ("RATE", "1", "Did you mean 'rate'"),
+        ("count", "2.5", "whole number"),
+        ("count", "true", "whole number"),
+        ("count", "2**20", "whole number"),
+        ("rate", "0,5", "a point for decimals"),
+        ("flag", "1", "true or false"),
+        ("sizes", "4", "a list"),
+        ("sizes", "[1, x]", r"sizes\[1\]"),
+        ("sizes", "[10,000]", "not 10,000"),
+    ],
+)
+def test_bad_values_are_refused(notebook, name, text, message):
+    with pytest.raises(ValueError, match=message):
+        cases_for(notebook, [], [(name, text)])
+
+
+def test_a_plan_expands_in_order_of_precedence(notebook, tmp_path):
+    (tmp_path / "big.yaml").write_text("count: 9\nrate: 9\nlabel: preset")
+    (tmp_path / "plan.yaml").write_text(
+        """
+cases:
+  - notebook: mine.ipynb
+    preset: big.yaml
+    parameters: {rate: 0.5}
+    matrix: {count: [1, 2], flag: [yes, no]}
+    repeats: 2
+    timeout: 1e2
+  - notebook: retrieval
+"""
+    )
+    *mine, ours = cases_for(str(tmp_path / "plan.yaml"), [], [("flag", "on"), ("k", "4")])
+    assert [(case.name, case.repeat) for case in mine] == [
+        (f"mine-big-count={count}", repeat) for repeat in (0, 1) for count in (1, 2)
+    ]
+    assert mine[1].parameters == {"count": 2, "rate": 0.5, "label": "preset", "flag": True}
+    assert (mine[0].timeout, ours.parameters) == (100, {"k": 4})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ("k: 3", "If it is a preset"),
+        ("cases: []", "must be a list"),
+        ("cases: [{notebook: retreival}]", "Did you mean 'retrieval'"),
+        ("cases: [{notebook: retrieval, preset: smal}]", "Did you mean 'small'"),
+        ("cases: [{notebook: retrieval, repeat: 2}]", "Did you mean 'repeats'"),
+        ("cases: [{notebook: retrieval, repeats: 1e9}]", "past 100,000 cases"),
+        ("cases: [{notebook: retrieval, matrix: {k: 3}}]", "must be a list"),
+        ("cases: [{preset: small}]", "needs a line"),
+    ],
+)
+def test_bad_plans(tmp_path, text, message):
+    (tmp_path / "plan.yaml").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        cases_for(str(tmp_path / "plan.yaml"))
+
+
+def test_our_plans_are_valid_and_plain_papermill_reads_our_presets_alike(project):
+    assert all(cases_for(str(plan)) for plan in project.glob("parameters/*.yaml"))
+    for preset in project.glob("parameters/*/*.yaml"):
+        (case,) = cases_for(preset.parent.name, [preset.stem])
+        assert case.parameters == yaml.safe_load(preset.read_text())

@@ -1,0 +1,62 @@
+import numpy as np
+import pandas as pd
+
+import gpunb
+from gpunb import charts
+from gpunb.app import summary
+from gpunb.record import Runs
+
+
+def record(name, device, seconds, **parameters):
+    run = gpunb.start_run(name, parameters=parameters, device="cpu")
+    run.add("time", gpunb.Measurement(np.array([seconds]), "wall", "cpu", "x"), size=8)
+    run.add("notes", pd.DataFrame({"a.b": [1, 2], "text": ["x", "y"]}), source="published")
+    saved = run.finish().record
+    return saved | {"device": saved["device"] | {"name": device}}
+
+
+def points(chart):
+    (rows,) = chart.to_dict()["datasets"].values()
+    return {row["label"]: round(row["amount"]) for row in rows}
+
+
+def test_repeats_are_pooled_but_devices_and_parameters_are_not():
+    runs = Runs(
+        [
+            *(record("<b>", "A", seconds, block=1) for seconds in (1e-6, 2e-6, 9e-6)),
+            record("<b>", "A", 5e-6, block=2),
+            record("<b>", "B", 7e-6, block=1),
+        ]
+    )
+    first, second = summary.sections(runs)
+    assert "<b>" not in first.heading
+    assert points(first.charts[0]) == {"block=1": 2, "block=2": 5}
+    assert points(second.charts[0]) == {"time": 7}
+    assert points(second.charts[1]) == {"text=x": 1, "text=y": 2}
+    assert second.charts[1].title.subtitle.startswith("published")
+
+
+def test_a_users_experiment_may_share_a_name_with_ours():
+    (section,) = summary.sections(Runs([record("retrieval", "A", 3e-6)]))
+    assert points(section.charts[0]) == {"time": 3}
+
+
+def test_no_runs_at_all():
+    runs = summary.gather([])
+    assert (
+        len(runs.overview()),
+        len(summary.check_counts(runs)),
+        list(summary.sections(runs)),
+    ) == (0, 0, [])
+
+
+def test_the_reference_evidence_is_whole_and_charts(project):
+    runs = gpunb.load_runs(project / "data/reference")
+    assert not runs.problems
+    assert runs.checks()["ok"].all()
+    assert {record["device"]["kind"] for record in runs.records} == {"gpu"}
+    drawn = [chart for section in summary.sections(runs) for chart in section.charts]
+    assert {"One search, host to host", "measure against CUPTI"} <= {
+        chart.title.text for chart in drawn
+    }
+    assert all(charts.mime_bundle(chart)[0][charts.VEGA_LITE]["datasets"] for chart in drawn)

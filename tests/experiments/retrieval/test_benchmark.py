@@ -1,0 +1,25 @@
+import dataclasses
+
+import numpy as np
+
+from gpunb.experiments.retrieval.benchmark import Benchmark
+from gpunb.experiments.retrieval.corpus import synthetic
+
+
+def benchmark(device):
+    importances = np.random.default_rng(0).uniform(0.5, 2, 500)
+    corpus = dataclasses.replace(synthetic(500, 24, 20, seed=1), importances=importances)
+    return Benchmark(corpus, device=device, k=5, hops=2, decay_per_second=1e-7, peers=True)
+
+
+def test_every_peer_does_the_same_work(device):
+    recall = benchmark(device).recall()
+    assert len(recall) >= 3
+    assert (recall["recall"] == 1).all()
+    assert (recall["cosine_overlap"] < 0.8).all()
+
+
+def test_a_search_that_ignores_age_fails_the_recall_check():
+    ageless = benchmark("cpu")
+    ageless.contenders = {"ageless": lambda query: (ageless.index.search(query, k=5).ids, None)}
+    assert ageless.recall()["recall"].item() < 0.9
