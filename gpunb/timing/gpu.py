@@ -1,9 +1,11 @@
 """Times GPU work with CUDA events, queued behind a blocker so that launching is not timed."""
 
+import contextlib
 import functools
 import itertools
 import statistics
 import time
+import warnings
 from collections.abc import Callable, Sequence
 
 from gpunb.cuda import driver, probes
@@ -29,6 +31,7 @@ class GpuTimer:
         self._blocker = probes.Blocker()
         self._everything = cupy.cuda.Event(disable_timing=True)
         self._events: list[cupy.cuda.Event] = []
+        self._launches_queue = True
         self.host_seconds = 0.0  # what the last timed work took to queue
         # Loading a kernel can wait for the GPU, so it must not happen behind the blocker.
         probes.empty()
@@ -49,7 +52,7 @@ class GpuTimer:
         return probes.Reader(2 * self._cuda.Device().attributes["L2CacheSize"])
 
     def intervals(self, steps: Sequence[Work], limit: float = SHORTEST_HOLD) -> list[float]:
-        """The raw seconds between events recorded around each step."""
+        """The raw seconds between events recorded around each step. A limit of 0 holds nothing."""
         while len(self._events) <= len(steps):
             self._events.append(self._cuda.Event())
         events = self._events[: len(steps) + 1]
@@ -70,7 +73,7 @@ class GpuTimer:
         finally:
             self._blocker.release()
             self.synchronize()
-        if self._blocker.gave_up:
+        if limit and self._blocker.gave_up:
             raise HoldExpired
         return [self._cuda.get_elapsed_time(*pair) / 1e3 for pair in itertools.pairwise(events)]
 
@@ -92,7 +95,11 @@ class GpuTimer:
         return self.typical(probes.empty, 25)
 
     def _patiently(self, steps: Sequence[Work]) -> list[float]:
-        try:
-            return self.intervals(steps)
-        except HoldExpired:  # a first load, or a host that was descheduled
-            return self.intervals(steps, 40 * SHORTEST_HOLD)
+        if self._launches_queue:
+            # A hold can expire once for a first load, or a host that was descheduled.
+            for limit in (SHORTEST_HOLD, 20 * SHORTEST_HOLD):
+                with contextlib.suppress(HoldExpired):
+                    return self.intervals(steps, limit)
+            self._launches_queue = False
+            warnings.warn("Launches block, as under a debugger: times include them.", stacklevel=2)
+        return self.intervals(steps, 0)
