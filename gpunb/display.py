@@ -26,7 +26,7 @@ class Described(ABC):
 
     def _repr_html_(self) -> str:
         title, rows = self.describe()
-        cell = '<td style="text-align:left">{}</td>'.format
+        cell = '<td style="text-align:left; min-width:10em">{}</td>'.format
         body = "".join(
             f"<tr>{cell(html.escape(key))}{cell(html.escape(text))}</tr>"
             for key, text in rows.items()

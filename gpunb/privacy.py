@@ -14,55 +14,42 @@ _COMMON_NAMES = frozenset(
     | {"paperspace", "python", "root", "runner", "test", "ubuntu", "user"}
 )
 # Tracebacks are coloured, so a name can follow the "m" that ends an escape code.
-_START = r"(?:(?<![\w.-])|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)|(?<=[\[;]\d\d\dm))"
-_END = r"(?![\w-])"
-
-Rules = list[tuple[re.Pattern[str], str]]
+_START = r"(?:(?<![\w.])|(?<=[\[;]\dm)|(?<=[\[;]\d\dm)|(?<=[\[;]\d\d\dm))"
 
 
-def scrub(value: Any) -> Any:
-    """A copy of nested lists and dicts with every string cleaned. Keys stay as they are."""
+def scrub(value: Any, *, words: bool = False) -> Any:
+    """A copy of nested lists and dicts with paths and addresses cleaned in every string.
+
+    `words` also cleans a name that stands alone. That suits messages, but not data or code,
+    where a user called max must keep their "max".
+    """
     if isinstance(value, str):
-        return _apply(_path_rules() + _name_rules(), value)
+        for pattern, replacement in _rules(words):
+            value = pattern.sub(replacement, value)
+        return value
     if isinstance(value, dict):
-        return {key: scrub(item) for key, item in value.items()}
+        return {scrub(key): scrub(item, words=words) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [scrub(item) for item in value]
+        return [scrub(item, words=words) for item in value]
     return value
 
 
-def scrub_paths(text: str) -> str:
-    """Cleans paths alone. For code, where a word that equals a name may be a variable."""
-    return _apply(_path_rules(), text)
-
-
-def _apply(rules: Rules, text: str) -> str:
-    for pattern, replacement in rules:
-        text = pattern.sub(replacement, text)
-    return text
-
-
 @functools.cache
-def _path_rules() -> Rules:
+def _rules(words: bool) -> list[tuple[re.Pattern[str], str]]:
     rules = []
     with contextlib.suppress(RuntimeError):
         for home in sorted({str(Path.home()), str(Path.home().resolve())}, key=len, reverse=True):
             if len(home) > 1:
-                rules.append((re.compile(_START + re.escape(home) + _END), "~"))
-    if _is_telling(user := _user_name()):
-        rules.append((re.compile(rf"(?<=[/\\]){re.escape(user)}(?=[/\\])"), "<user>"))
-    return rules
-
-
-@functools.cache
-def _name_rules() -> Rules:
+                rules.append((rf"{_START}{re.escape(home)}(?![\w-])", "~"))
     host = socket.gethostname()
-    names = {host: "<host>", host.partition(".")[0]: "<host>", _user_name(): "<user>"}
-    return [
-        (re.compile(rf"(?:(?<=-)|{_START}){re.escape(name)}(?!\w)"), replacement)
-        for name, replacement in names.items()
-        if _is_telling(name)
-    ]
+    for name in filter(_is_telling, (host, host.partition(".")[0])):
+        before = _START if words or not name.isalpha() else "(?:(?<=@)|(?<=//))"
+        rules.append((rf"{before}{re.escape(name)}(?!\w)", "<host>"))
+    if _is_telling(user := _user_name()):
+        after = r"(?!\w)" if words or not user.isalpha() else "(?=@)"
+        rules.append((rf"{_START}{re.escape(user)}{after}", "<user>"))
+        rules.append((rf"(?<=[/\\-]){re.escape(user)}(?=[/\\])", "<user>"))
+    return [(re.compile(pattern), replacement) for pattern, replacement in rules]
 
 
 def _is_telling(name: str) -> bool:

@@ -11,11 +11,9 @@ def identity(monkeypatch):
     monkeypatch.setenv("HOME", "/home/jdoe")
     monkeypatch.setattr(getpass, "getuser", lambda: "jdoe")
     monkeypatch.setattr(socket, "gethostname", lambda: "lab-7.example.org")
-    for rules in (privacy._path_rules, privacy._name_rules):
-        rules.cache_clear()
+    privacy._rules.cache_clear()
     yield
-    for rules in (privacy._path_rules, privacy._name_rules):
-        rules.cache_clear()
+    privacy._rules.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -30,13 +28,14 @@ def identity(monkeypatch):
     ],
 )
 def test_scrub(text, clean):
-    assert privacy.scrub({"key": [text, 1]}) == {"key": [clean, 1]}
+    assert privacy.scrub({"key": [text, 1]}, words=True) == {"key": [clean, 1]}
 
 
-def test_code_keeps_its_words():
-    assert privacy.scrub_paths("jdoe = '/home/jdoe/x'") == "jdoe = '~/x'"
+def test_data_and_code_keep_their_words():
+    text = "jdoe = ['/home/jdoe/x', '/mnt/jdoe/x', 'jdoe@lab-7']"
+    assert privacy.scrub(text) == "jdoe = ['~/x', '/mnt/<user>/x', '<user>@<host>']"
 
 
 def test_a_common_name_is_an_ordinary_word(monkeypatch):
     monkeypatch.setattr(getpass, "getuser", lambda: "root")
-    assert privacy.scrub("square root") == "square root"
+    assert privacy.scrub("square root", words=True) == "square root"

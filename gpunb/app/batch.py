@@ -13,6 +13,8 @@ from gpunb.app.parameters import declared_by
 from gpunb.app.plan import Case
 from gpunb.app.sharing import anonymise, save_notebook
 from gpunb.files import bundled, file_stem
+from gpunb.inputs.notebooks import joined
+from gpunb.privacy import scrub
 from gpunb.record.loading import embedded_records
 from gpunb.record.run import new_run_id
 
@@ -52,14 +54,17 @@ def _run_case(case: Case, folder: Path, tick: Callable[[], object]) -> Outcome:
     error = execution.error
     if not error and any(record["status"] != "complete" for record in records):
         error = "A check failed."
+    code = [joined(cell["source"]) for cell in execution.notebook["cells"] if "outputs" in cell]
+    if not error and not records and any("start_run(" in source for source in code):
+        error = "The notebook left no record. End it with run.finish()."
     run_id = records[-1]["run_id"] if records else new_run_id()
-    name = f"{file_stem(case.name)}-{run_id}{'.failed' if error else ''}.ipynb"
+    name = f"{file_stem(scrub(case.name))}-{run_id}{'.failed' if error else ''}.ipynb"
     return _save(execution, error, folder / name)
 
 
 def _save(execution: Execution, error: str | None, path: Path) -> Outcome:
     notebook = execution.notebook
-    notebook["metadata"].setdefault("gpunb", {})["error"] = error
+    notebook["metadata"].setdefault("gpunb", {})["error"] = scrub(error, words=True)
     anonymise(notebook)
     save_notebook(notebook, path)
     if execution.interrupted:

@@ -1,6 +1,7 @@
 """The `gpunb` command. Exit status: 0 fine, 1 a case failed, 2 bad input, 130 interrupted."""
 
 import json
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from gpunb.app.sharing import add_pictures
 from gpunb.device import device_info
 from gpunb.errors import InputError
 from gpunb.files import file_stem, runs_folder
+from gpunb.inputs.text import as_path
 from gpunb.record.run import new_run_id
 from gpunb.version import __version__
 
@@ -73,7 +75,10 @@ def run(
     """
     cases = cases_for(target, presets, overrides)
     folder = out or runs_folder() / f"{file_stem(Path(target).stem)}-{new_run_id()}"
-    outcomes, summary = run_batch(cases, folder.expanduser())
+    for name in ("SIGTERM", "SIGHUP"):  # Stop as for Ctrl-C, unless nohup has said otherwise.
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, name), signal.default_int_handler)
+    outcomes, summary = run_batch(cases, as_path(folder))
     failures = sum(bool(outcome.error) for outcome in outcomes)
     if failures:
         click.echo(f"{failures} of {len(cases)} cases failed.", err=True)

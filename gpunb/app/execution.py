@@ -75,7 +75,14 @@ def _prepare(case: Case, scratch: Path, output: Path) -> list[str]:
     launch = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
     spec = scratch / "kernels" / _KERNEL / "kernel.json"
     spec.parent.mkdir(parents=True)
-    argv = [*launch, "--HistoryManager.hist_file=:memory:"]
+    # As in Jupyter, a notebook can import the modules beside it.
+    beside = f"__import__('sys').path.append({str(case.declared.notebook.resolve().parent)!r})"
+    (scratch / "start.py").write_text(beside, encoding="utf-8")
+    argv = [
+        *launch,
+        "--HistoryManager.hist_file=:memory:",
+        f"--IPKernelApp.exec_files={scratch / 'start.py'}",
+    ]
     spec.write_text(json.dumps({"argv": argv, "display_name": "Python 3", "language": "python"}))
     # A copy, since papermill takes braces in a path for placeholders.
     source = scratch / "input.ipynb"

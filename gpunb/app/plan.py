@@ -10,7 +10,7 @@ from typing import Any
 from gpunb.app.parameters import Declared, Typed, convert, declared_by
 from gpunb.errors import InputError, real_number, suggest, whole_number
 from gpunb.files import bundled
-from gpunb.inputs.text import existing_file
+from gpunb.inputs.text import as_path, existing_file
 from gpunb.inputs.yaml_text import Bare, read_yaml
 
 MOST_CASES = 100_000
@@ -139,7 +139,7 @@ def _find_preset(name: str, declared: Declared, base: Path) -> Path:
 
 def _find(name: str, ours: dict[str, Path], base: Path, none_such: str) -> Path:
     if Path(name).suffix:
-        return existing_file(base / Path(name.replace("\\", "/")).expanduser())
+        return existing_file(base / as_path(name.replace("\\", "/")))
     if name not in ours:
         raise InputError(f"{none_such} is called {name!r}. {suggest(name, ours)}")
     return ours[name]

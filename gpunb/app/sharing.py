@@ -8,7 +8,7 @@ from gpunb import charts
 from gpunb.errors import InputError
 from gpunb.files import write_atomically
 from gpunb.inputs.notebooks import Notebook, joined, outputs, read_notebook
-from gpunb.privacy import scrub, scrub_paths
+from gpunb.privacy import scrub
 from gpunb.record.format import MIME_TYPE
 
 _PORTABLE_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
@@ -22,14 +22,13 @@ def anonymise(notebook: Notebook) -> None:
         metadata.get("papermill", {}).pop(key, None)
     notebook["metadata"] = scrub(metadata) | {"kernelspec": _PORTABLE_KERNEL}
     for cell in notebook["cells"]:
-        injected = "injected-parameters" in cell.get("metadata", {}).get("tags", ())
-        cell["source"] = (scrub if injected else scrub_paths)(joined(cell["source"]))
+        cell["source"] = scrub(joined(cell["source"]))
     for output in outputs(notebook):
         for key in output.keys() & {"text", "evalue", "traceback"}:
-            output[key] = scrub(output[key])
+            output[key] = scrub(output[key], words=True)
         data = output.get("data", {})
         for mime_type in data.keys() - _UNTOUCHED:
-            data[mime_type] = scrub(data[mime_type])
+            data[mime_type] = scrub(data[mime_type], words=mime_type == "text/plain")
 
 
 def add_pictures(path: Path) -> int:

@@ -105,11 +105,13 @@ def _is_number(cell: str) -> bool:
 
 
 def _counts_columns(row: Row, numeric: list[int]) -> bool:
-    """pandas heads unnamed columns 0, 1, 2, ..."""
+    """A header of 0, 1, 2, ..., as pandas writes it, or of 1, 2, 3, ..."""
     labels = [
         row[place] for place in sorted(numeric) if place < len(row) and _is_number(row[place])
     ]
-    return len(labels) > 1 and labels == [str(number) for number in range(len(labels))]
+    return len(labels) > 1 and any(
+        labels == [str(n + first) for n in range(len(labels))] for first in (0, 1)
+    )
 
 
 def _decimal_mark(cells: list[str]) -> str | None:

@@ -22,12 +22,23 @@ _MARKS = (
 )
 
 
+def as_path(path: PathLike) -> Path:
+    try:
+        return Path(path).expanduser()
+    except TypeError:
+        raise InputError(f"A path must be text or a Path, not {type(path).__name__}.") from None
+    except RuntimeError:
+        raise InputError(f"{path} starts with ~ but names no home folder.") from None
+
+
 def existing_file(path: PathLike) -> Path:
-    file = Path(path).expanduser()
+    file = as_path(path)
     if file.is_dir():
         raise InputError(f"{file} is a folder. Name a file in it.")
     if not file.is_file():
         hint = suggest(file.name, (other.name for other in file.parent.glob("*")), list_all=False)
+        if not file.is_absolute():
+            hint = f"{hint} The path is taken from the current folder, {Path.cwd()}.".lstrip()
         raise InputError(f"There is no file {file}. {hint or 'Check the path.'}")
     return file
 

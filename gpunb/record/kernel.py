@@ -1,7 +1,6 @@
 """What a run can learn from, and leave in, the notebook kernel that it lives in."""
 
 import ast
-import contextlib
 import json
 import os
 import sys
@@ -12,6 +11,7 @@ from typing import Any
 CASE_VARIABLE = "GPUNB_CASE"
 # papermill heads the cell that it injects with this, and so do our parameters cells.
 _PARAMETERS_HEADING = "# Parameters"
+_CONVERSIONS = {"int", "float", "list", "range", "tuple"}
 
 
 def shell() -> Any:
@@ -35,17 +35,24 @@ def parameters_in_effect() -> dict[str, Any]:
 def parameter_names(cells: list[str]) -> list[str]:
     """A kernel cannot see tags, so the parameters cells are known by their look.
 
-    They are those with papermill's heading, and the first that only assigns plain values.
+    They are those with papermill's heading, and the cell before if they override it. Failing
+    that, the first cell that only assigns plain values.
     """
-    names: list[str] = []
+    headed: list[str] = []
+    first_plain: list[str] = []
+    before: list[str] = []
     for source in cells:
-        with contextlib.suppress(SyntaxError, ValueError):
+        try:
             statements = ast.parse(source).body
-            if source.startswith(_PARAMETERS_HEADING) or (
-                not names and all(map(_assigns_plain_value, statements))
-            ):
-                names += [name for statement in statements for name in assigned_names(statement)]
-    return list(dict.fromkeys(names))
+        except (SyntaxError, ValueError):
+            continue
+        names = [name for statement in statements for name in assigned_names(statement)]
+        if source.startswith(_PARAMETERS_HEADING):
+            headed += before + names if set(names) & set(before) else names
+        elif not first_plain and all(map(_assigns_plain_value, statements)):
+            first_plain = names
+        before = names
+    return list(dict.fromkeys(headed or first_plain))
 
 
 def assigned_names(statement: ast.stmt) -> list[str]:
@@ -77,8 +84,10 @@ def embed(bundle: dict[str, str]) -> None:
 
 
 def _assigns_plain_value(statement: ast.stmt) -> bool:
-    computed = (ast.Call, ast.Attribute, ast.Lambda, ast.Subscript)
-    value = getattr(statement, "value", None)
-    return bool(assigned_names(statement) and value) and not any(
-        isinstance(node, computed) for node in ast.walk(value or statement)
+    calls = {ast.unparse(node.func) for node in ast.walk(statement) if isinstance(node, ast.Call)}
+    # Such as os.environ["TOKEN"], which must not end up in a record.
+    looks_up = any(
+        isinstance(node, ast.Subscript) and isinstance(node.value, ast.Attribute)
+        for node in ast.walk(statement)
     )
+    return bool(assigned_names(statement)) and calls <= _CONVERSIONS and not looks_up

@@ -1,5 +1,6 @@
 """Reading records back from files, notebooks and folders."""
 
+import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ import pandas as pd
 from gpunb import display
 from gpunb.errors import InputError, suggest
 from gpunb.inputs import notebooks
-from gpunb.inputs.text import PathLike, parse_json, read_json
+from gpunb.inputs.text import PathLike, as_path, parse_json, read_json
 from gpunb.privacy import scrub
 from gpunb.record import format, results
 
@@ -73,14 +74,15 @@ class Runs(display.Described):
         return f"{len(self)} runs, {complete} of them complete", tables | self.problems
 
 
-def load_runs(*paths: PathLike) -> Runs:
+def load_runs(*paths: PathLike | list[PathLike]) -> Runs:
     """Load notebooks, records and folders of them. A run found twice counts once.
 
     A bad file raises if it was named; in a folder it is listed in `.problems`, and the rest load.
     """
     found: list[format.Record] = []
     problems = {}
-    for path in (Path(path).expanduser() for path in paths):
+    listed = (path if isinstance(path, list | tuple) else [path] for path in paths)
+    for path in map(as_path, itertools.chain.from_iterable(listed)):
         if not path.is_dir():
             found += read_records(path)
             continue

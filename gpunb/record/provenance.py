@@ -1,5 +1,6 @@
 """Fingerprints of the code under test and of its inputs."""
 
+import functools
 import hashlib
 import inspect
 import os
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpunb.errors import InputError
-from gpunb.inputs.text import existing_file
+from gpunb.inputs.text import as_path, existing_file
 
 _SOURCE_SUFFIXES = {".py", ".pyx", ".cu", ".cuh", ".c", ".cpp", ".h", ".hpp"}
 
@@ -21,8 +22,10 @@ def describe_subject(subject: Any) -> list[dict[str, Any]]:
         return []
     if isinstance(subject, list | tuple):
         return [description for part in subject for description in describe_subject(part)]
-    if isinstance(subject, os.PathLike) or (isinstance(subject, str) and _exists(subject)):
-        path = Path(subject).expanduser().resolve()
+    if isinstance(subject, functools.partial):
+        return describe_subject(subject.func)
+    if isinstance(subject, os.PathLike) or (isinstance(subject, str) and _is_path(subject)):
+        path = as_path(subject).resolve()
         return [_describe_path(path.name, path if path.is_dir() else existing_file(path))]
     if isinstance(subject, str):
         return [_description(subject)]
@@ -57,8 +60,12 @@ def _description(name: str, source_hash: str | None = None) -> dict[str, Any]:
     return {"name": name, "source_hash": source_hash, "revision": None, "modified": None}
 
 
-def _exists(text: str) -> bool:
-    return os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111  Path's would raise.
+def _is_path(text: str) -> bool:
+    """Otherwise it is a label."""
+    try:
+        return Path(text).suffix in _SOURCE_SUFFIXES or as_path(text).exists()
+    except (OSError, InputError):
+        return False
 
 
 def _describe_path(name: str, path: Path) -> dict[str, Any]:

@@ -96,7 +96,7 @@ def _as_frame(result: Any) -> pd.DataFrame:
             'Wrap a value as pandas.DataFrame({"name": [value]}).'
         )
     frame = frame.set_axis([_column_name(label) for label in frame.columns], axis=1)
-    counts_rows = frame.index.names == [None] and frame.index.dtype.kind == "i"
+    counts_rows = frame.index.names == [None] and set(frame.index) == set(range(len(frame)))
     frame = frame.reset_index(drop=counts_rows, allow_duplicates=True)
     if frame.columns.has_duplicates:
         twice = frame.columns[frame.columns.duplicated()][0]
@@ -112,7 +112,7 @@ def _to_column(name: str, column: pd.Series) -> dict[str, Any]:
     if column.dtype.kind == "m":
         column = column.dt.total_seconds()
     kind = _COLUMN_TYPES.get(column.dtype.kind, "object")
-    return {"name": name, "type": kind, "values": plain(column.tolist())}
+    return {"name": scrub(name), "type": kind, "values": plain(column.tolist())}
 
 
 def _from_column(column: dict[str, Any]) -> pd.Series:

@@ -60,7 +60,7 @@ class Run(display.Described):
     def add_input(self, name: str, data: Any) -> None:
         """Note the checksum of a file or an array that the results depend on."""
         self._require_open()
-        self._content["inputs"].append(provenance.describe_input(scrub(_name(name)), data))
+        self._content["inputs"].append(provenance.describe_input(_name(name), data))
 
     def check(self, name: str, ok: Any, *, detail: str = "") -> None:
         """Note a check. If it is false, save the record as failed and raise `CheckFailed`."""
@@ -81,7 +81,7 @@ class Run(display.Described):
 
     def table(self, name: str) -> pd.DataFrame:
         """The results so far, as `load_runs` will give them."""
-        return results.table_of([self._content], name)
+        return results.table_of([self._content], _name(name))
 
     def finish(self) -> SavedRun:
         """Write the record to a file, and into this cell's output."""
@@ -173,4 +173,4 @@ def _embed(saved: SavedRun) -> None:
 def _name(name: Any) -> str:
     if not isinstance(name, str) or not name.strip():
         raise InputError(f"A name must be some text, not {name!r}.")
-    return name
+    return scrub(name)

@@ -1,6 +1,7 @@
 """`measure`: picks a way to time a function, samples it, and says what to doubt."""
 
 import dataclasses
+import inspect
 import statistics
 import time
 from dataclasses import dataclass
@@ -83,7 +84,14 @@ def measure(
     peak = None
     with chosen.use():
         job.setup()
-        fn()  # Compiles, loads and allocates, outside the budget.
+        first = fn()  # Compiles, loads and allocates, outside the budget.
+        if inspect.isgenerator(first) or inspect.iscoroutine(first):
+            first.close()
+            raise InputError(
+                f"fn returns a {type(first).__name__}, whose body a call does not run. "
+                "Time a function that runs it to the end."
+            )
+        del first  # It may hold GPU memory.
         result = _on_gpu(job, chosen) if chosen.is_gpu else _on_cpu(job)
         if memory and chosen.is_gpu:
             job.setup()

@@ -100,7 +100,9 @@ class EventSampler:
             trials.append(self())
         idle = self.timer.typical(nothing, 9, self.flush)
         if statistics.median(trials) < (idle + self.overhead()) / 2:
-            raise NoGpuWork
+            if self.timer.covers_all_streams:
+                raise NoGpuWork
+            raise Unholdable("it launched nothing on this stream, and the driver follows no other")
         if batch:
             self._fill_batch(max(statistics.median(trials), self._unheld_seconds))
 

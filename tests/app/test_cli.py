@@ -40,16 +40,18 @@ def test_each_way_that_a_case_can_end(write_notebook, tmp_path):
         "fine": ("print(os.path.expanduser('~/x'), getpass.getuser())", None),
         "raises": ("open(os.path.expanduser('~/absent'))", "FileNotFoundError"),
         "check": ("run.check('sums', False)", "CheckFailed"),
+        "forgets": ("run.finish = print", "left no record"),
         "exits": ("raise SystemExit(0)", "SystemExit"),
         "killed": ("os.kill(os.getpid(), 9)", "kernel died"),
         "endless": ("time.sleep(999)", "Timed out"),
     }
     home = tmp_path / "home of someone"
+    (tmp_path / "beside.py").touch()
     plan = []
     for name, (code, _) in endings.items():
         cells = [
             "path = ''\nrate = 1.0",
-            "import getpass, os, time",
+            "import beside, getpass, os, time",
             START,
             ADD,
             code,
@@ -76,7 +78,7 @@ def test_each_way_that_a_case_can_end(write_notebook, tmp_path):
         "check": "failed",
     }
     assert runs.records[0]["parameters"] == {"path": "~/data", "rate": 1e-9}
-    assert len(runs.problems) == 4
+    assert len(runs.problems) == 5
     (notebook,), (record,) = out.glob("fine-*.ipynb"), out.glob("fine-*.json")
     assert gpunb.load_runs(notebook).records == gpunb.load_runs(record).records
     assert "kernel died" in (out / "summary.ipynb").read_text()
@@ -87,7 +89,8 @@ def test_each_way_that_a_case_can_end(write_notebook, tmp_path):
             nbformat.validate(nbformat.read(file, 4))
 
 
-def test_ctrl_c_leaves_no_record_and_no_kernel(write_notebook, tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_stopping_leaves_no_record_and_no_kernel(write_notebook, tmp_path, stop):
     mark = tmp_path / "pid"
     wait = f"import os, time\nos.symlink(str(os.getpid()), {str(mark)!r})\ntime.sleep(99)"
     notebook = write_notebook("a = 1", START, wait, "run.finish()")
@@ -98,7 +101,7 @@ def test_ctrl_c_leaves_no_record_and_no_kernel(write_notebook, tmp_path):
         assert process.poll() is None
         time.sleep(0.1)
     kernel = psutil.Process(int(mark.readlink().name))
-    process.send_signal(signal.SIGINT)
+    process.send_signal(stop)
     assert process.wait(30) == 130
     assert not psutil.wait_procs([kernel], 3)[1] or kernel.status() == psutil.STATUS_ZOMBIE
     runs = gpunb.load_runs(tmp_path / "out")

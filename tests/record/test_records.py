@@ -93,6 +93,8 @@ def test_a_failed_check_saves_and_raises(runs_folder):
         (lambda run: run.add("t", pd.DataFrame({"n": [1]}), n=2), "already has a column 'n'"),
         (lambda run: run.add("t", pd.DataFrame({"n": [1]}), source="gp"), "Did you mean 'gpu'"),
         (lambda run: (run.finish(), run.check("late", True)), "has ended"),
+        (lambda run: start(subject="src/kernle.cu"), "no file"),
+        (lambda run: gpunb.load_runs(3), "A path must be"),
     ],
 )
 def test_misuse(misuse, message):
@@ -159,9 +161,25 @@ def test_format_1_stays_readable(project, name):
     assert runs.table("time")["median"].item() == np.median(runs.table("time")["samples"][0])
 
 
-def test_parameter_cells_are_known_by_their_look():
-    history = ["", "import x", "a = 1\nb, c = 2, [a]", "token = 's'", "# Parameters\nd = f(1)"]
-    assert parameter_names(history) == ["a", "b", "c", "d"]
+@pytest.mark.parametrize(
+    ("history", "names"),
+    [
+        (["", "import x", "a = int(1e6)\nb, c = np.float32, [a]", "token = 's'"], "abc"),
+        (["t = os.environ['T']", "a = 1"], "a"),
+        (["seed = 0", "# Parameters\nd = f(1)"], "d"),
+        (["seed = 0", "import x\na = x.f()\nb = 2", "# Parameters\nb = 3"], "ab"),
+    ],
+)
+def test_parameter_cells_are_known_by_their_look(history, names):
+    assert parameter_names(history) == list(names)
+
+
+def test_an_index_is_kept_unless_it_counts_rows():
+    run = start()
+    run.add("sizes", pd.DataFrame({"x": [1, 2]}, index=[1024, 2048]))
+    run.add("sorted", pd.DataFrame({"x": [2, 1]}).sort_values("x"))
+    assert run.table("sizes")["index"].tolist() == [1024, 2048]
+    assert "index" not in run.table("sorted")
 
 
 def test_fingerprints_follow_content(tmp_path):

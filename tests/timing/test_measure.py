@@ -76,6 +76,7 @@ def test_rates_come_from_the_stated_work():
     ("options", "message"),
     [
         ({"fn": 3}, "lambda"),
+        ({"fn": lambda: (x for x in "ab")}, "returns a generator"),
         ({"mode": "cld"}, "Did you mean 'cold'"),
         ({"setup": "x"}, "setup must be a function"),
         ({"max_time": float("inf")}, "max_time"),
@@ -172,6 +173,7 @@ def test_an_old_driver_is_honest_about_other_streams(monkeypatch):
     result = measure(spin)
     assert result.median > 0.99 * SPIN
     assert said(result, "Only the current stream")
+    assert said(measure(lambda: None), "follows no other")
 
 
 @gpu

@@ -2,6 +2,7 @@
 
 import datetime
 import time
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -31,10 +32,15 @@ def timestamps(values: Any, count: int) -> np.ndarray:
         return np.full(count, time.time())
     column = _one_each("timestamp", values, count)
     if column.dtype.kind == "M":
-        column = (column - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    elif count and all(isinstance(value, datetime.datetime) for value in column):
-        column = np.array([np.nan if pd.isna(value) else value.timestamp() for value in column])
-    return _within("timestamp", column, -LATEST_TIME, LATEST_TIME, "Unix seconds or a datetime")
+        column = column.astype("datetime64[us]").astype(object)
+    if count and isinstance(column[0], datetime.datetime):
+        column = np.array([_unix_seconds(value) for value in column])
+    seconds = _within("timestamp", column, -LATEST_TIME, LATEST_TIME, "Unix seconds or a datetime")
+    if count and seconds.max() > 1e11:
+        warnings.warn(
+            "Timestamps are in seconds, but these look like milliseconds or finer.", stacklevel=3
+        )
+    return seconds
 
 
 def importances(values: Any, count: int) -> np.ndarray:
@@ -44,7 +50,7 @@ def importances(values: Any, count: int) -> np.ndarray:
 
 def modalities(values: Any, count: int) -> np.ndarray:
     column = _one_each("modality", 0 if values is None else values, count)
-    positions, labels = pd.factorize(column, use_na_sentinel=False)
+    positions, labels = _distinct("modality", column, use_na_sentinel=False)
     return np.array([_modality_code(label) for label in labels], np.uint8)[positions]
 
 
@@ -55,7 +61,7 @@ def modality_mask(wanted: Any) -> int:
 
 def episodes(values: Any, count: int, known: Episodes) -> tuple[np.ndarray, Episodes]:
     """Each row's episode code, and the codes that `known` lacks."""
-    positions, labels = pd.factorize(_one_each("episode", values, count))
+    positions, labels = _distinct("episode", _one_each("episode", values, count))
     added: Episodes = {}
     codes = [
         known[label] if label in known else added.setdefault(label, len(known) + len(added))
@@ -73,6 +79,12 @@ def episode_label(label: Any) -> int | str:
     raise InputError(f"An episode must be a whole number or a string, not {label!r}.")
 
 
+def _unix_seconds(value: Any) -> float:
+    """Without a zone it is local time, as for Python's datetime. pandas would take it as UTC."""
+    is_time = isinstance(value, datetime.datetime) and not pd.isna(value)
+    return datetime.datetime.timestamp(value) if is_time else np.nan
+
+
 def _modality_code(label: Any) -> int:
     if isinstance(label, str):
         if label.lower() not in MODALITIES:
@@ -84,6 +96,13 @@ def _modality_code(label: Any) -> int:
         f"modality must be 'text', 'audio', 'image' or a code from 0 to {MOST_MODALITIES - 1}, "
         f"not {label}."
     )
+
+
+def _distinct(name: str, column: np.ndarray, **options: bool) -> tuple[np.ndarray, np.ndarray]:
+    try:
+        return pd.factorize(column, **options)
+    except TypeError as error:
+        raise InputError(f"{name} must hold whole numbers or strings: {error}.") from None
 
 
 def _is_whole(value: Any) -> bool:

@@ -11,6 +11,7 @@ from gpunb.errors import InputError, whole_number
 from gpunb.experiments.retrieval import attributes
 from gpunb.experiments.retrieval.embeddings import read_embeddings
 from gpunb.experiments.retrieval.index import MemoryIndex
+from gpunb.experiments.retrieval.vectors import unit_rows
 
 SAMPLE = Path(__file__).with_name("sample_embeddings.npz")
 _TIME_SPAN = 1e7
@@ -89,6 +90,10 @@ def from_file(path: Path, n_queries: int, seed: int, columns: str = "") -> Corpu
     found = read_embeddings(path, columns)
     vectors = found["vectors"]
     count = len(vectors)
+    # Now, while rows still have the numbers that they have in the file.
+    if (unusable := ~vectors.any(axis=1) | ~np.isfinite(vectors).all(axis=1)).any():
+        row = int(unusable.argmax())
+        unit_rows(vectors[row : row + 1], np, f"the vectors in {path} (counting from 0)", row)
     timestamps = attributes.timestamps(found.get("timestamp", 0), count)
     corpus = Corpus(
         path.name,

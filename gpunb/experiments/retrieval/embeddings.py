@@ -18,7 +18,7 @@ _ROLES = {
     "importance": ("importance", "importances"),
     "modality": ("modality", "modalities"),
 }
-_LABELS = {"id", "index", "row", "label", "class", "episode", "unnamed: 0"}
+_LABEL = re.compile(r"(.*[ _])?(id|index|row|label|class|episode)|unnamed: 0", re.IGNORECASE)
 _TABLES = (".parquet", ".pq", ".csv", ".tsv", ".txt", ".gz")
 _CHOOSE = 'Set vector_columns to a name, a pattern such as "e*" or a range such as "a:z".'
 
@@ -56,7 +56,7 @@ def _roles(names: list[str]) -> dict[str, str]:
 
 
 def _from_arrays(arrays: Found, path: Path, chosen: str) -> Found:
-    if len(arrays) == 1:
+    if len(arrays) == 1 and not chosen:
         return {"vectors": next(iter(arrays.values()))}
     roles = _roles(list(arrays))
     matrices = [name for name in arrays if arrays[name].ndim == 2 and name != roles.get("queries")]
@@ -114,26 +114,42 @@ def _guess(table: Table, names: list[str]) -> list[str]:
         if len(lists) > 1 and not named:
             raise InputError(f"{table.origin} has several columns of lists: {lists}. {_CHOOSE}")
         return [named or lists[0]]
-    numeric = [n for n in names if n.strip().lower() not in _LABELS and table.holds_numbers(n)]
+    numeric = [n for n in names if not _LABEL.fullmatch(n.strip()) and table.holds_numbers(n)]
     families = defaultdict(list)
     for name in names:
         if (numbered := re.fullmatch(r"(.*?)\d+", name)) and numbered[1] != "column":
             families[numbered[1].lower()].append(name)
     families_of_numbers = [f for f in families.values() if len(set(f) & set(numeric)) > 1]
-    if len(families_of_numbers) > 1:
-        starts = [family[0] for family in families_of_numbers]
-        raise InputError(f"{table.origin} has several sets of columns, from {starts}. {_CHOOSE}")
     if families_of_numbers:
-        return sorted(families_of_numbers[0], key=lambda name: int(re.findall(r"\d+", name)[-1]))
+        family = families_of_numbers[0]
+        others = [name for name in numeric if name not in family]
+        if len(families_of_numbers) > 1 or len(others) >= len(family):
+            raise InputError(
+                f"{table.origin} has the columns {family[0]} to {family[-1]}, but also "
+                f"{others[0]} to {others[-1]}. {_CHOOSE}"
+            )
+        return sorted(family, key=lambda name: int(re.findall(r"\d+", name)[-1]))
     if numeric and len(table.cells) > 2 and (np.diff(table.numbers(numeric[0])) == 1).all():
         numeric = numeric[1:]  # It counts the rows.
     if not numeric:
         raise InputError(f"{table.origin} has no columns of numbers. {_CHOOSE}")
-    whole = {name: (table.numbers(name) % 1 == 0).all() for name in numeric}
-    for name in numeric:
-        if whole[name] and table.numbers(name).any() and not all(whole.values()):
-            raise InputError(
-                f"Column {name!r} of {table.origin} holds whole numbers, unlike others, so it may "
-                f"be an id or a label. The last column of numbers is {numeric[-1]!r}. {_CHOOSE}"
-            )
+    _refuse_strangers(table, numeric)
     return numeric
+
+
+def _refuse_strangers(table: Table, names: list[str]) -> None:
+    """An id, a label or a time among the coordinates would change every answer without a sign."""
+    values = np.column_stack([table.numbers(name) for name in names])
+    whole = (values % 1 == 0).all(axis=0)
+    sizes = np.median(np.abs(values), axis=0)
+    usual = np.median(np.abs(values[values != 0])) if values.any() else 0
+    for strange, how in (
+        (whole & values.any(axis=0) & ~whole.all(), "whole numbers"),
+        (sizes > 1000 * usual, "far larger numbers"),
+    ):
+        if strange.any():
+            raise InputError(
+                f"Column {names[strange.argmax()]!r} of {table.origin} holds {how}, unlike others, "
+                f"so it may be an id or a label. The last column of numbers is {names[-1]!r}. "
+                f"{_CHOOSE}"
+            )

@@ -20,6 +20,7 @@ TEXTS = {
     "pandas' defaults": FRAME.to_csv(),
     "numbers as header": FRAME.to_csv(index=False),
     "row numbers, no header": FRAME.to_csv(header=False),
+    "header from 1": "1,2,3\n" + PLAIN,
     "other columns": NAMED.to_csv(index=False),
     "decimal commas": NAMED.to_csv(sep=";", decimal=",", index=False),
     "quoted decimal commas": NAMED.to_csv(decimal=",", index=False),
@@ -72,6 +73,8 @@ def test_any_dialect(tmp_path, rows, dim, marks, header, index):
         ("id,a,b\nx,0.5,0.1\ny,0.2,0.3\nTotal,0.7,0.4\n", "row of totals"),
         ("e0,e1,timestamp\n0.5,0.1,46035.4\n", "spreadsheet's day number"),
         ("e0,e1,timestamp\n0.5,0.1,1768296600000\n", "milliseconds"),
+        ("a,b,t\n0.5,0.1,1.7000000005e9\n0.2,0.3,1.8e9\n", "'t' .* far larger"),
+        ("x,y,f1,f2\n0.5,0.1,0.2,0.3\n", "but also x to y"),
         ("a,a\n0.5,0.1\n", "two columns named 'a'"),
         ("e0,e1,timestamp\n0.5,0.1,01/02/2026\n", "line 2.*01/02/2026.*2026-01-31"),
         ('v\n"[1, 2]"\n"[1, 2]"\n"[1]"\n', "line 4.*list of 2 numbers"),
@@ -137,6 +140,12 @@ def test_unusable_files(tmp_path, name, save, message):
     save(tmp_path / name)
     with pytest.raises(ValueError, match=message):
         read_embeddings(tmp_path / name)
+
+
+def test_a_bad_vector_is_named_by_its_row_in_the_file(tmp_path):
+    np.save(tmp_path / "v.npy", np.ones((200, 3)) * (np.arange(200) != 150)[:, None])
+    with pytest.raises(ValueError, match=r"Row 150 .*v\.npy.* zero vector"):
+        from_file(tmp_path / "v.npy", 20, 0)
 
 
 def test_a_file_is_swept_up_to_its_whole_size():

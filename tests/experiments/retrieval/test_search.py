@@ -5,6 +5,7 @@ import threading
 import time
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -126,12 +127,21 @@ def test_order_survives_weights_that_underflow(device, decay):
     assert hits.scores.max() == 0
 
 
-def test_missing_times_mean_the_present(device):
+@pytest.fixture
+def far_from_greenwich(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("TZ", "EST5")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+def test_missing_times_mean_the_present(device, far_from_greenwich):
     index = MemoryIndex(3, device=device)
     index.add([1, 0, 0], timestamp=time.time() - 3600)
     index.add([1, 0, 0])
     index.add([1, 0, 0], timestamp=datetime.datetime.now() - datetime.timedelta(hours=2))
-    index.add([1, 0, 0], timestamp=np.datetime64("now") - np.timedelta64(3, "h"))
+    index.add([1, 0, 0], timestamp=pd.Series([pd.Timestamp.now() - pd.Timedelta(hours=3)]))
     hits = index.search([1, 0, 0], decay_per_second=1 / 3600)
     assert hits.ids.tolist() == [1, 0, 2, 3]
     np.testing.assert_allclose(hits.scores, np.exp([0, -1, -2, -3]), rtol=0.05)
