@@ -50,6 +50,8 @@ def unit_rows(block: Any, xp: ModuleType, name: str, first_row: int | None = Non
     rows = xp.asarray(block).astype(np.float64, order="C")
     largest = xp.abs(rows).max(axis=1, keepdims=True)
     on_host = to_host(largest).ravel()
+    if xp is not np and (on_host < 1e-30).any():  # CuPy reads subnormal float32 as zero.
+        return xp.asarray(unit_rows(block, np, name, first_row))
     for bad, fault in (
         (~np.isfinite(on_host), "contains NaN or infinity"),
         (on_host == 0, "is a zero vector, which has no direction"),
