@@ -20,6 +20,7 @@ dependencies:
   - pyarrow>=15
   - python-fastjsonschema>=2.16
   - pyyaml>=6
+  - scipy>=1.13
   - tqdm>=4.66
   - vl-convert-python>=1.7
   - pip

@@ -1,25 +1,34 @@
 """GPU experiments as notebooks: time, record and chart them."""
 
 from gpunb import charts
+from gpunb.comparison import Comparison, Sweep, compare, compare_samples, sweep
 from gpunb.device import DeviceInfo, device_info
 from gpunb.errors import CheckFailed, DeviceError, InputError
+from gpunb.magics import load_ipython_extension
 from gpunb.record import Run, Runs, load_runs, start_run
-from gpunb.timing import Measurement, measure, read_bandwidth
+from gpunb.timing import Measurement, float32_rate, measure, read_bandwidth
 from gpunb.version import __version__
 
 __all__ = [
     "CheckFailed",
+    "Comparison",
     "DeviceError",
     "DeviceInfo",
     "InputError",
     "Measurement",
     "Run",
     "Runs",
+    "Sweep",
     "__version__",
     "charts",
+    "compare",
+    "compare_samples",
     "device_info",
+    "float32_rate",
+    "load_ipython_extension",
     "load_runs",
     "measure",
     "read_bandwidth",
     "start_run",
+    "sweep",
 ]

@@ -81,7 +81,7 @@ def title(text: str, table: Any, *details: str) -> "alt.Title":
 
     origins = table[["source", "device"]].drop_duplicates().itertuples(index=False)
     parts = [f"{source}: {device}" for source, device in origins]
-    runs = table["run_id"].nunique()
+    runs = table["run_id"].nunique() if "run_id" in table else 1
     median = [f"median of {runs} runs"] if runs > 1 else []
     return alt.Title(text, subtitle=" · ".join([*parts, *details, *median]))
 
@@ -95,3 +95,12 @@ def series(field: str, names: Iterable[str]) -> dict[str, Any]:
         "color": alt.Color(f"{field}:N", scale=scale, title=None),
         "shape": alt.Shape(f"{field}:N", scale=scale, title=None),
     }
+
+
+def lines(base: "alt.Chart", field: str, names: Iterable[str], title: "alt.Title") -> Any:
+    """A line with points for each value of `field`, on a chart whose x and y are encoded."""
+    import altair as alt
+
+    encodings = series(field, names)
+    line = base.mark_line().encode(color=encodings["color"])
+    return alt.layer(line, base.mark_point(size=60, opacity=1).encode(**encodings), title=title)

@@ -8,11 +8,11 @@ from pathlib import Path
 RUNS_VARIABLE = "GPUNB_RUNS"
 
 
-def bundled(folder: str) -> Path:
-    """The "notebooks" or "parameters" folder, in a wheel or in a checkout."""
+def bundled(name: str) -> Path:
+    """A folder or file of the project, such as "notebooks", in a wheel or in a checkout."""
     package = Path(__file__).parent
-    in_wheel = package / "bundled" / folder
-    return in_wheel if in_wheel.is_dir() else package.parent / folder
+    in_wheel = package / "bundled" / name
+    return in_wheel if in_wheel.exists() else package.parent / name
 
 
 def runs_folder() -> Path:

@@ -1,7 +1,9 @@
+import json
 import os
 from pathlib import Path
 
 import nbformat
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -55,5 +57,55 @@ def write_notebook(tmp_path):
         cells[0].metadata.tags = ["parameters"]
         nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / name)
         return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def write_nvbench():
+    """Writes {axis value: samples, or None if skipped} as NVBench does, with its sample files."""
+
+    def summary(tag, **data):
+        kinds = {str: "string", int: "int64", float: "float64"}
+        data = [{"name": k, "type": kinds[type(v)], "value": str(v)} for k, v in data.items()]
+        return {"tag": tag, "data": data}
+
+    def summaries(path, place, samples, clocks):
+        ordered = np.sort(samples)
+        shares = {"min": 0, "q1": 0.25, "median": 0.5, "q3": 0.75, "max": 1}
+        times = {key: ordered[int(p * (len(ordered) - 1) + 0.5)] for key, p in shares.items()}
+        times |= {"mean": samples.mean(), "stdev/absolute": samples.std(ddof=1)}
+        times["stdev/relative"] = times["stdev/absolute"] / times["mean"]
+        times["iqr/absolute"] = times["q3"] - times["q1"]
+        times["iqr/relative"] = times["iqr/absolute"] / times["median"]
+        for key, value in times.items():
+            yield summary(f"nv/cold/time/gpu/{key}", value=float(value))
+        yield summary("nv/cold/sample_size", value=len(samples))
+        yield summary("nv/cold/sm_clock_rate/mean", value=float(clocks.mean()))
+        for kind, tag, values in (("bin", "times", samples), ("freqs-bin", "freqs", clocks)):
+            name = f"{path.name}-{kind}/{place}.bin"
+            (path.parent / name).parent.mkdir(exist_ok=True, parents=True)
+            values.astype("<f4").tofile(path.parent / name)
+            yield summary(f"nv/json/{kind}:nv/cold/sample_{tag}", filename=name, size=len(values))
+
+    def write(path, samples_by_value, clocks=None, card="Card"):
+        states = []
+        for place, (value, samples) in enumerate(samples_by_value.items()):
+            axis = {"name": "Case", "type": "string", "value": value}
+            state = {"name": f"Device=0 Case={value}", "device": 0, "axis_values": [axis]}
+            state |= {"is_skipped": samples is None, "summaries": None}
+            if samples is not None:
+                hertz = clocks[value] if clocks else np.full(len(samples), 1.8e9)
+                state["summaries"] = list(summaries(path, place, samples, hertz))
+            states.append(state)
+        values = [{"input_string": v, "description": "", "value": v} for v in samples_by_value]
+        axes = [{"name": "Case", "type": "string", "flags": "", "values": values}]
+        document = {
+            "meta": {"version": {"json": {"major": 1, "minor": 0, "patch": 0, "string": "1.0.0"}}},
+            "devices": [{"id": 0, "name": card}],
+            "benchmarks": [{"name": "copy", "devices": [0], "axes": axes, "states": states}],
+        }
+        path.write_text(json.dumps(document))
+        return path
 
     return write

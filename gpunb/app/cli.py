@@ -1,4 +1,4 @@
-"""The `gpunb` command. Exit status: 0 fine, 1 a case failed, 2 bad input, 130 interrupted."""
+"""The `gpunb` command. Exit status: 0 fine, 1 failed or slower, 2 bad input, 130 interrupted."""
 
 import json
 import signal
@@ -8,10 +8,13 @@ from typing import Any
 import click
 
 from gpunb.app.batch import run_batch
+from gpunb.app.comparing import compare_runs
 from gpunb.app.plan import cases_for
 from gpunb.app.sharing import add_pictures
+from gpunb.comparison.stored import SUITE_CONFIDENCE
+from gpunb.comparison.verdict import CONFIDENCE, MARGIN
 from gpunb.device import device_info
-from gpunb.errors import InputError
+from gpunb.errors import InputError, suggest
 from gpunb.files import file_stem, runs_folder
 from gpunb.inputs.text import as_path
 from gpunb.record.run import new_run_id
@@ -86,6 +89,50 @@ def run(
         click.echo(f"The summary failed. {summary.error}", err=True)
     click.echo(f"Summary: {summary.path}")
     ctx.exit(1 if failures or summary.error else 0)
+
+
+@main.command(context_settings={"show_default": True})
+@click.argument("base")
+@click.argument("new")
+@click.option("--json", "form", flag_value="json", help="Print a list of objects.")
+@click.option("--markdown", "form", flag_value="markdown", help="Print a table for a pull request.")
+@click.option("--allow", multiple=True, metavar="FIELD", help="Let a field or a group differ.")
+@click.option(
+    "--fail-on",
+    multiple=True,
+    default=["slow"],
+    metavar="VERDICTS",
+    help="Exit with 1 on: slow, ambiguous, missing, several with commas, or none.",
+)
+@click.option("--margin", default=MARGIN, help="A smaller change counts as none.")
+@click.option("--confidence", default=CONFIDENCE, help="For each benchmark.")
+@click.option("--suite-confidence", default=SUITE_CONFIDENCE, help="That none is a false alarm.")
+@click.option(
+    "--noise", type=float, help="Relative deviation between reruns, if a side has one run."
+)
+@click.pass_context
+def compare(
+    ctx: click.Context,
+    base: str,
+    new: str,
+    form: str | None,
+    fail_on: tuple[str, ...],
+    **options: Any,
+) -> None:
+    """Give a verdict on each benchmark of two sets of stored runs.
+
+    BASE and NEW are notebooks, records, NVBench JSON files, or folders of them.
+    """
+    choices = ("slow", "ambiguous", "missing", "none")
+    failing = {word.strip().lower() for words in fail_on for word in words.split(",")}
+    for word in failing.difference(choices):
+        raise InputError(f"--fail-on cannot be {word!r}. {suggest(word, choices)}")
+    report = compare_runs(base, new, **options)
+    if form == "json":
+        click.echo(json.dumps(report.to_list(), indent=2))
+    else:
+        click.echo(report.to_markdown() if form == "markdown" else report.to_text())
+    ctx.exit(int(any(row.verdict.lower() in failing for row in report.rows)))
 
 
 @main.command()

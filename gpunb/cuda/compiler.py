@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,21 +29,27 @@ def load_module(path: Path, **defines: int) -> Any:
     return cupy.RawModule(code=source_text(path, **defines), options=OPTIONS)
 
 
-def compile_for(architecture: int, path: Path, **defines: int) -> bytes:
-    """The cubin for `sm_<architecture>`. Needs NVRTC, but no driver."""
+def compile_for(
+    architecture: int, path: Path, *, flags: Sequence[str] = (), ptx: bool = False, **defines: int
+) -> bytes:
+    """The cubin for `sm_<architecture>`, or its PTX. Needs NVRTC, but no driver."""
     from cuda.bindings import nvrtc
 
     text = source_text(path, **defines).encode()
     _, program = nvrtc.nvrtcCreateProgram(text, path.name.encode(), 0, [], [])
     try:
-        options = [flag.encode() for flag in (*OPTIONS, f"--gpu-architecture=sm_{architecture}")]
+        target = f"--gpu-architecture={'compute' if ptx else 'sm'}_{architecture}"
+        # With a driver present, NVRTC's cache can answer with a build made under other flags.
+        fresh = ["--no-cache"] if nvrtc.nvrtcVersion()[1:] >= (12, 9) else []
+        options = [flag.encode() for flag in (*OPTIONS, *flags, *fresh, target)]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
             nvrtc.nvrtcGetProgramLog(program, log)
             raise RuntimeError(f"{path.name} fails for sm_{architecture}:\n{log.decode()}")
-        cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
-        nvrtc.nvrtcGetCUBIN(program, cubin)
-        return bytes(cubin)
+        fetch = "nvrtcGetPTX" if ptx else "nvrtcGetCUBIN"
+        image = bytearray(getattr(nvrtc, f"{fetch}Size")(program)[1])
+        getattr(nvrtc, fetch)(program, image)
+        return bytes(image)
     finally:
         nvrtc.nvrtcDestroyProgram(program)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import altair as alt
 
+from gpunb.experiments.comparison_quality import charts as comparison_quality
 from gpunb.experiments.default_charts import default_charts
 from gpunb.experiments.retrieval import charts as retrieval
 from gpunb.experiments.timer_accuracy import charts as timer_accuracy
@@ -12,6 +13,7 @@ from gpunb.record import Runs
 Charts = list[alt.TopLevelMixin]
 
 _CHARTS: dict[tuple[str, int], Callable[[Runs], Charts]] = {
+    ("comparison_quality", 1): comparison_quality.summary_charts,
     ("retrieval", 1): retrieval.summary_charts,
     ("timer_accuracy", 1): timer_accuracy.summary_charts,
 }

@@ -19,10 +19,10 @@ def default_charts(runs: Runs) -> list[alt.TopLevelMixin]:
     for name in runs.names():
         entries = [e for record in runs.records for e in record["results"] if e["name"] == name]
         axes = list(dict.fromkeys(axis for entry in entries for axis in entry["axes"]))
-        timed = all(entry["kind"] == "measurement" for entry in entries)
+        timed = any(entry["kind"] != "table" for entry in entries)
         for _, table in runs.table(name).groupby("source"):
             numeric = [column for column in table.select_dtypes("number") if column not in axes]
-            if not numeric:
+            if not numeric or (timed and table["median"].isna().all()):
                 continue
             quantity = "median" if timed else numeric[-1]
             others = ["mode"] if timed else [c for c in table if c not in (quantity, "samples")]

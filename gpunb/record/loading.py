@@ -86,7 +86,7 @@ def load_runs(*paths: PathLike | list[PathLike]) -> Runs:
         if not path.is_dir():
             found += read_records(path)
             continue
-        for file in _files_in(path):
+        for file in files_in(path):
             try:
                 found += read_records(file, foreign_is_fine=True)
             except InputError as error:
@@ -122,7 +122,7 @@ def embedded_records(notebook: notebooks.Notebook, origin: str) -> list[format.R
     return [format.checked(parse_json(notebooks.joined(t), where), where) for t in texts if t]
 
 
-def _files_in(folder: Path) -> Iterator[Path]:
+def files_in(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         # Hidden ones are Jupyter's checkpoints, and files still being written.
         folders[:] = sorted(name for name in folders if not name.startswith("."))

@@ -38,7 +38,7 @@ def describe_subject(subject: Any) -> list[dict[str, Any]]:
         source = getattr(subject, "code", None) or inspect.getsource(subject)
     except (OSError, TypeError):
         return [_description(name)]
-    return [_description(name, hashlib.sha256(source.encode()).hexdigest())]
+    return [_description(name, hashlib.sha256(source.encode()).hexdigest()) | {"source": source}]
 
 
 def describe_input(name: str, data: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpunb.comparison import Comparison
 from gpunb.errors import InputError, suggest
 from gpunb.privacy import scrub
 from gpunb.record.format import SOURCES, Record
@@ -41,8 +42,9 @@ def plain(value: Any) -> Any:
 
 
 def to_entry(name: str, result: Any, axes: dict[str, Any], default_source: str) -> Entry:
-    if isinstance(result, Measurement):
-        entry = {"kind": "measurement", "measurement": plain(dataclasses.asdict(result))}
+    if isinstance(result, Measurement | Comparison):
+        kind = "measurement" if isinstance(result, Measurement) else "comparison"
+        entry = {"kind": kind, kind: plain(dataclasses.asdict(result))}
         taken = set(result.summary()) - {"mode"} | {"source", "device"}
     else:
         frame = _as_frame(result)
@@ -63,11 +65,10 @@ def to_entry(name: str, result: Any, axes: dict[str, Any], default_source: str) 
 
 def to_frame(entry: Entry, record: Record) -> pd.DataFrame:
     device = record["device"]["name"]
-    if entry["kind"] == "measurement":
-        stored = entry["measurement"]
-        arrays = {name: np.array(stored[name], float) for name in _SAMPLE_FIELDS}
-        measurement = Measurement(**stored | arrays)
-        frame = measurement.to_frame()
+    if entry["kind"] != "table":
+        result = _timed_result(entry)
+        frame = result.to_frame()
+        measurement = result.new if isinstance(result, Comparison) else result
         device = device if measurement.source == record["device"]["kind"] else measurement.device
     else:
         frame = pd.DataFrame({column["name"]: _from_column(column) for column in entry["columns"]})
@@ -77,6 +78,16 @@ def to_frame(entry: Entry, record: Record) -> pd.DataFrame:
     return pd.concat([front, frame.drop(columns=list(labels), errors="ignore")], axis=1)
 
 
+def measurements_in(entry: Entry) -> list[tuple[dict[str, Any], Measurement]]:
+    """Each with its axes. A comparison holds two, and a table none."""
+    if entry["kind"] == "table":
+        return []
+    result = _timed_result(entry)
+    if isinstance(result, Measurement):
+        return [(entry["axes"], result)]
+    return [(entry["axes"] | {"side": side}, getattr(result, side)) for side in ("base", "new")]
+
+
 def table_of(records: list[Record], name: str) -> pd.DataFrame:
     entries = [(entry, record) for record in records for entry in record["results"]]
     frames = [to_frame(entry, record) for entry, record in entries if entry["name"] == name]
@@ -84,6 +95,18 @@ def table_of(records: list[Record], name: str) -> pd.DataFrame:
         names = (entry["name"] for entry, _ in entries)
         raise InputError(f"No result is named {name!r}. {suggest(name, names)}")
     return pd.concat(frames, ignore_index=True)
+
+
+def _timed_result(entry: Entry) -> Measurement | Comparison:
+    def measurement(stored: dict[str, Any]) -> Measurement:
+        arrays: dict[str, Any] = {key: np.array(stored[key], float) for key in _SAMPLE_FIELDS}
+        return Measurement(**stored | arrays)
+
+    stored = entry[entry["kind"]]
+    if entry["kind"] == "measurement":
+        return measurement(stored)
+    sides = {side: measurement(stored[side]) for side in ("base", "new")}
+    return Comparison(**stored | sides | {"interval": tuple(stored["interval"])})
 
 
 def _as_frame(result: Any) -> pd.DataFrame:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from gpunb import display, files
+from gpunb.comparison import Sweep
 from gpunb.device import Device, device_info
 from gpunb.errors import CheckFailed, InputError, whole_number
 from gpunb.privacy import scrub
@@ -48,19 +49,27 @@ class Run(display.Described):
         return str(self._content["run_id"])
 
     def add(self, name: str, result: Any, /, **axes: Any) -> None:
-        """Append a measurement or a DataFrame to the table `name`, with a column for each axis.
+        """Append a result or a DataFrame to the table `name`, with a column for each axis.
 
         A DataFrame's numbers are taken to come from this run's device, unless a `source` axis or
         column says "gpu", "cpu", "simulated", "recorded" or "published".
         """
         self._require_open()
         source = self._content["device"]["kind"]
-        self._content["results"].append(results.to_entry(_name(name), result, axes, source))
+        parts = result.parts() if isinstance(result, Sweep) else [({}, result)]
+        self._content["results"] += [
+            results.to_entry(_name(name), part, point | axes, source) for point, part in parts
+        ]
 
     def add_input(self, name: str, data: Any) -> None:
         """Note the checksum of a file or an array that the results depend on."""
         self._require_open()
         self._content["inputs"].append(provenance.describe_input(_name(name), data))
+
+    def add_subject(self, *subject: Any) -> None:
+        """Name more code under test. A function's or a kernel's source goes into the record."""
+        self._require_open()
+        self._content["subject"] += scrub(provenance.describe_subject(subject))
 
     def check(self, name: str, ok: Any, *, detail: str = "") -> None:
         """Note a check. If it is false, save the record as failed and raise `CheckFailed`."""

@@ -15,6 +15,8 @@ Work = Callable[[], object]
 SHORTEST_HOLD = 0.05
 # The step of the finest event timer. No time is reported as less.
 RESOLUTION = 32e-9
+# On some cards, such as the RTX A6000, times cluster on steps as long as this.
+COARSEST_STEP = 1.024e-6
 
 
 class HoldExpired(RuntimeError):

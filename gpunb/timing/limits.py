@@ -1,5 +1,7 @@
 """What the card in hand can do at best, measured rather than read from a data sheet."""
 
+import numpy as np
+
 from gpunb.cuda.probes import Reader
 from gpunb.device import Device, resolve_device
 from gpunb.errors import DeviceError
@@ -7,13 +9,28 @@ from gpunb.timing.measurement import Measurement
 from gpunb.timing.measuring import measure
 
 _BUFFER_BYTES = 2**32
+_MATRIX_SIZE = 4096
 
 
 def read_bandwidth(*, device: str | Device = "gpu") -> Measurement:
     """Time a kernel that only reads, over 4 GiB or a quarter of the free memory."""
-    card = resolve_device(device)
-    if not card.is_gpu:
-        raise DeviceError(f'read_bandwidth needs a GPU, not {card}. Pass device="gpu".')
+    card = _card(device)
     with card.use():
         reader = Reader(min(_BUFFER_BYTES, card.xp.cuda.runtime.memGetInfo()[0] // 4))
         return measure(reader, device=card, bytes_moved=reader.words.nbytes)
+
+
+def float32_rate(*, device: str | Device = "gpu") -> Measurement:
+    """Time cuBLAS on a large float32 matrix product."""
+    card = _card(device)
+    with card.use():
+        values = np.random.default_rng(0).standard_normal((_MATRIX_SIZE, _MATRIX_SIZE), np.float32)
+        matrix = card.xp.asarray(values)
+        return measure(lambda: matrix @ matrix, device=card, flops=2 * _MATRIX_SIZE**3)
+
+
+def _card(device: str | Device) -> Device:
+    card = resolve_device(device)
+    if not card.is_gpu:
+        raise DeviceError(f'A card\'s limits need a GPU, not {card}. Pass device="gpu".')
+    return card

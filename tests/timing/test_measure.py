@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from gpunb.cuda import probes
-from gpunb.timing import measure, read_bandwidth
+from gpunb.device import device_info
+from gpunb.timing import float32_rate, measure, read_bandwidth
 from gpunb.timing.gpu import GpuTimer
 
 gpu = pytest.mark.gpu
@@ -220,6 +221,13 @@ def test_pytorch_on_a_side_stream():
     assert (result.mode, result.source, result.peak_memory_bytes) == ("cold", "gpu", x.nbytes)
     # Work that went untimed would seem to beat the memory.
     assert result.bytes_per_second < 2 * read_bandwidth().bytes_per_second
+
+
+@gpu
+def test_float32_rate_does_not_pass_what_the_cores_can_do():
+    card = device_info().to_dict()
+    most = card["sm_count"] * 128 * 2 * card["sm_clock_max_hz"]
+    assert 0 < float32_rate().flops_per_second < most
 
 
 @gpu

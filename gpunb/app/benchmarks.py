@@ -1,0 +1,139 @@
+"""Stored runs, ours or NVBench's, reduced to what a comparison needs."""
+
+import hashlib
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpunb.comparison.stored import Process, checked_samples
+from gpunb.errors import InputError
+from gpunb.inputs import nvbench
+from gpunb.inputs.notebooks import MOST_BYTES
+from gpunb.inputs.text import PathLike, as_path, read_json
+from gpunb.record import load_runs
+from gpunb.record.format import Record
+from gpunb.record.loading import files_in
+from gpunb.record.results import measurements_in
+
+# Without the samples, their correlation is unknown. This allows for one of 0.8 between neighbours.
+_CORRELATION_ALLOWANCE = 3
+_NVBENCH_DEVICE = ("name", "sm_version", "number_of_sms", "sm_default_clock_rate", "ecc_state")
+
+
+@dataclass(frozen=True)
+class Timing:
+    typical: Process | None  # from the samples, if there are any
+    mean: Process | None = None  # as NVBench summarised them
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """One process on one device."""
+
+    identity: str
+    experiment: str
+    conditions: dict[str, Any]  # what must be equal for two runs to be comparable
+    code: tuple[str, ...]  # hashes of the code under test, where known
+    timings: dict[str, Timing]
+    clocks: str = "unknown"
+
+
+def load_side(path: PathLike) -> tuple[list[StoredRun], list[str]]:
+    """The runs in a file or a folder, and notes on what was passed over."""
+    place = as_path(path)
+    runs: list[StoredRun] = []
+    for file in files_in(place) if place.is_dir() else [place]:
+        if file.suffix.lower() != ".ipynb":
+            # A damaged file stops a gate: passing over it could hide a slowdown.
+            document = read_json(file, MOST_BYTES)
+            runs += _from_nvbench(document, file) if nvbench.is_nvbench(document) else []
+    notes = []
+    if place.is_dir() or not runs:
+        loaded = load_runs(place)
+        notes = [f"{name} was left out. {why}" for name, why in loaded.problems.items()]
+        for record in loaded.records:
+            if record["status"] == "complete":
+                runs.append(_from_record(record))
+            else:
+                notes.append(f"Run {record['run_id']} was left out: it is {record['status']}.")
+    if not runs:
+        raise InputError(" ".join([f"{path} holds no complete run.", *notes[:3]]))
+    return list({run.identity: run for run in runs}.values()), notes
+
+
+def _from_record(record: Record) -> StoredRun:
+    device, software = record["device"], record["software"]
+    under_test = {"gpunb"} | {part["name"].partition(".")[0] for part in record["subject"]}
+    environment = {
+        name: version
+        for name, version in software["packages"].items()
+        if name.partition("-")[0] not in under_test
+    }
+    environment |= {"python": software["python"], "driver": device["driver_version"]}
+    groups = {
+        "parameters": {
+            key: value for key, value in record["parameters"].items() if key != "device"
+        },
+        "inputs": {item["name"]: item["sha256"][:12] for item in record["inputs"]},
+        "device": {key: device[key] for key in ("name", "uuid")},
+        "environment": environment,
+    }
+    found = defaultdict(list)
+    for entry in record["results"]:
+        for axes, measurement in measurements_in(entry):
+            labels = [f"{key}={value}" for key, value in sorted(axes.items()) if key != "mode"]
+            name = f"{entry['name']} [{', '.join([*labels, measurement.mode])}]"
+            found[name].append(measurement)
+    timings = {}
+    for name, parts in found.items():
+        together: dict[str, Any] = {
+            field: np.concatenate([getattr(part, field) for part in parts])
+            for field in ("samples", "sm_clocks")
+        }
+        checked_samples(together["samples"], f"{name} in run {record['run_id']}")
+        timings[name] = Timing(Process.of_measurement(replace(parts[0], **together)))
+    measurements = [part for parts in found.values() for part in parts]
+    clocks = {float(clock) for part in measurements for clock in part.sm_clocks}
+    # NVML has no flag for locked clocks, but gives a user's setting as the reason for them.
+    locked = any("application clocks" in part.throttle_reasons for part in measurements)
+    state = "locked" if locked else ("unknown", "steady", "varying")[min(len(clocks), 2)]
+    return StoredRun(
+        record["run_id"],
+        record["experiment"],
+        {"protocol": record["protocol"]} | _flattened(groups),
+        tuple(part["source_hash"] for part in record["subject"] if part["source_hash"]),
+        timings,
+        state,
+    )
+
+
+def _from_nvbench(document: dict[str, Any], file: Path) -> list[StoredRun]:
+    states = nvbench.read_states(document, file)
+    runs = []
+    for number, device in {state.device["id"]: state.device for state in states}.items():
+        timings = {
+            state.name: _nvbench_timing(state, state.mean, file)
+            for state in states
+            if state.device["id"] == number and state.mean
+        }
+        described = {key: device.get(key) for key in _NVBENCH_DEVICE} | {"id": number}
+        identity = hashlib.sha256(repr((number, timings)).encode()).hexdigest()
+        runs.append(StoredRun(identity, "NVBench", _flattened({"device": described}), (), timings))
+    return runs
+
+
+def _nvbench_timing(state: nvbench.State, mean: float, file: Path) -> Timing:
+    error = _CORRELATION_ALLOWANCE * state.deviation / math.sqrt(state.count)
+    summarised = Process(mean, error, error > 0, state.clock)
+    if state.samples is None:
+        return Timing(None, summarised)
+    samples = checked_samples(state.samples, f"{state.name} in {file}")
+    return Timing(Process.of(samples, state.clock), summarised)
+
+
+def _flattened(groups: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    return {f"{group}.{key}": value for group in groups for key, value in groups[group].items()}

@@ -1,0 +1,160 @@
+"""`gpunb compare`: a verdict for every benchmark in two sets of stored runs."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import geometric_mean
+
+from gpunb.app.benchmarks import Timing, load_side
+from gpunb.app.matching import Match, Replicas, match_runs
+from gpunb.app.verdict_table import MISSING, Row, VerdictTable
+from gpunb.comparison import stored
+from gpunb.comparison.verdict import AMBIGUOUS, CONFIDENCE, MARGIN, Estimate, checked_rule, explain
+from gpunb.errors import InputError, real_number
+from gpunb.inputs.text import PathLike
+
+
+@dataclass(frozen=True)
+class _Benchmark:
+    name: str
+    device: str
+    base: list[Timing]
+    new: list[Timing]
+
+    @property
+    def has_samples(self) -> bool:
+        return all(timing.typical for timing in self.base + self.new)
+
+    def processes(self, side: list[Timing]) -> list[stored.Process]:
+        """A mean is never compared with a trimmed mean."""
+        chosen = (timing.typical if self.has_samples else timing.mean for timing in side)
+        return [process for process in chosen if process]
+
+    def estimate(self, noise: float | None) -> Estimate:
+        return stored.estimate_change(self.processes(self.base), self.processes(self.new), noise)
+
+
+def compare_runs(
+    base: PathLike,
+    new: PathLike,
+    *,
+    allow: Sequence[str] = (),
+    margin: float = MARGIN,
+    confidence: float = CONFIDENCE,
+    suite_confidence: float = stored.SUITE_CONFIDENCE,
+    noise: float | None = None,
+) -> VerdictTable:
+    """Each side is a notebook, a record, an NVBench JSON file, or a folder of them."""
+    margin, alpha = checked_rule(margin, confidence)
+    suite_alpha = 1 - real_number("suite_confidence", suite_confidence, 0.5, 0.999999)
+    noise = None if noise is None else real_number("noise", noise, 0, 1)
+    (base_runs, base_notes), (new_runs, new_notes) = load_side(base), load_side(new)
+    matches = match_runs(base_runs, new_runs, allow)
+    benchmarks = [benchmark for match in matches for benchmark in _benchmarks(match, matches)]
+    paired = [benchmark for benchmark in benchmarks if benchmark.base and benchmark.new]
+    if not paired:
+        sides = [
+            next((b.name for b in benchmarks if getattr(b, s)), "nothing") for s in ("base", "new")
+        ]
+        raise InputError(f"No benchmark is on both sides. Base has {sides[0]}, and new {sides[1]}.")
+    estimates = [benchmark.estimate(noise) for benchmark in paired]
+    notes = [*base_notes, *new_notes, *(note for match in matches for note in _notes(match))]
+    clock_change = math.expm1(max((estimate.clock_change for estimate in estimates), key=abs))
+    if "clocks" in allow:
+        estimates = [replace(estimate, clock_change=0) for estimate in estimates]
+        notes.append(f"Allowed to differ: the SM clock, by up to {clock_change:+.1%}.")
+    elif abs(clock_change) > margin:
+        notes.append(
+            f"The SM clock differed by up to {clock_change:+.1%}, and the intervals allow for "
+            "that. If it is the change being tested, pass --allow clocks."
+        )
+    alphas = stored.suite_alphas(estimates, margin, alpha, suite_alpha)
+    rows = [_row(*judged, margin) for judged in zip(paired, estimates, alphas, strict=True)]
+    rows += [_missing(lone) for lone in benchmarks if not (lone.base and lone.new)]
+    notes += stored.one_run_note(min(len(b.base) for b in paired), min(len(b.new) for b in paired))
+    if not all(benchmark.has_samples for benchmark in paired):
+        notes.append("Where sample files were not found, means were compared.")
+    base_clocks, new_clocks = (
+        "/".join(sorted({run.clocks for run in side})) for side in (base_runs, new_runs)
+    )
+    return VerdictTable(rows, list(dict.fromkeys(notes)), (base_clocks, new_clocks))
+
+
+def _benchmarks(match: Match, everything: list[Match]) -> list[_Benchmark]:
+    first = (match.base or match.new)[0]
+    siblings = [(other.base or other.new)[0] for other in everything]
+    # Runs of one experiment are told apart by the conditions that vary among them.
+    telling = [
+        f"{field.removeprefix('parameters.')}={value}"
+        for field, value in first.conditions.items()
+        if field != "device.name"
+        and any(
+            s.experiment == first.experiment and s.conditions.get(field) != value for s in siblings
+        )
+    ]
+    prefix = " ".join([first.experiment, *telling] if len(everything) > 1 else [])
+    device = " → ".join(
+        dict.fromkeys(str(run.conditions["device.name"]) for run in match.base + match.new)
+    )
+
+    def timings(side: Replicas, name: str) -> list[Timing]:
+        return [run.timings[name] for run in side if name in run.timings]
+
+    return [
+        _Benchmark(
+            f"{prefix}: {name}".removeprefix(": "),
+            device,
+            timings(match.base, name),
+            timings(match.new, name),
+        )
+        for name in dict.fromkeys(name for run in match.base + match.new for name in run.timings)
+    ]
+
+
+def _row(benchmark: _Benchmark, estimate: Estimate, alpha: float, margin: float) -> Row:
+    base, new = benchmark.processes(benchmark.base), benchmark.processes(benchmark.new)
+    runs, verdict = min(len(base), len(new)), estimate.verdict(margin, alpha)
+    return Row(
+        benchmark.name,
+        benchmark.device,
+        verdict,
+        explain(estimate, margin, alpha, runs, "runs a side"),
+        len(base),
+        len(new),
+        math.exp(estimate.centre),
+        estimate.interval(alpha),
+        geometric_mean(process.seconds for process in base),
+        geometric_mean(process.seconds for process in new),
+        _hint(estimate, margin, alpha, runs) if verdict == AMBIGUOUS else "",
+    )
+
+
+def _hint(estimate: Estimate, margin: float, alpha: float, runs: int) -> str:
+    if math.isinf(estimate.error):
+        return "too few samples"
+    if estimate.blames_clock(margin):
+        return f"SM clock {math.expm1(estimate.clock_change):+.1%}"
+    factor = estimate.data_needed(margin, alpha)
+    if math.isinf(factor):
+        return "needs a wider margin"
+    return f"needs about {math.ceil(runs * factor):,} runs a side"
+
+
+def _missing(lone: _Benchmark) -> Row:
+    reason = f"It was measured in {'base' if lone.base else 'new'} only."
+    return Row(lone.name, lone.device, MISSING, reason, len(lone.base), len(lone.new))
+
+
+def _notes(match: Match) -> list[str]:
+    notes = [f"Allowed to differ: {field} is {how}." for field, how in match.waived.items()]
+    if not (match.base and match.new):
+        return notes
+    base_code, new_code = ({run.code for run in side} for side in (match.base, match.new))
+    experiment = match.base[0].experiment
+    if {run.identity for run in match.base} & {run.identity for run in match.new}:
+        notes.append(f"The same run of {experiment} is on both sides.")
+    elif base_code == new_code != {()}:
+        notes.append(f"The code under test in {experiment} is identical on both sides.")
+    if max(len(base_code), len(new_code)) > 1:
+        notes.append(f"One side of {experiment} mixes versions of the code under test.")
+    return notes

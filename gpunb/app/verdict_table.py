@@ -1,0 +1,61 @@
+"""What `gpunb compare` found, as text, Markdown or JSON."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from gpunb.comparison.verdict import describe_interval
+from gpunb.display import markdown_text, quantity
+
+MISSING = "MISSING"
+_HEADER = ["benchmark", "device", "base", "new", "change", "interval", "runs", "verdict"]
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    device: str
+    verdict: str
+    reason: str
+    base_runs: int
+    new_runs: int
+    ratio: float | None = None
+    interval: tuple[float, float] | None = None
+    base_seconds: float | None = None
+    new_seconds: float | None = None
+    hint: str = ""  # what keeps it AMBIGUOUS, in a few words
+
+    def cells(self) -> list[str]:
+        numbers = [""] * 4
+        if self.ratio and self.interval:
+            numbers = [quantity(time or 0, "s") for time in (self.base_seconds, self.new_seconds)]
+            numbers += [f"{self.ratio - 1:+.2%}", describe_interval(self.interval)]
+        names = [" ".join(text.split()) for text in (self.name, self.device)]
+        verdict = f"{self.verdict}: {self.hint}" if self.hint else self.verdict
+        return [*names, *numbers, f"{self.base_runs}, {self.new_runs}", verdict]
+
+
+@dataclass(frozen=True)
+class VerdictTable:
+    rows: list[Row]
+    notes: list[str]
+    clocks: tuple[str, str]  # on each side: locked, steady, varying or unknown
+
+    def to_list(self) -> list[dict[str, Any]]:
+        return [asdict(row) | {"notes": self.notes} for row in self.rows]
+
+    def to_text(self) -> str:
+        lines = [_HEADER, *(row.cells() for row in self.rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        table = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+        return "\n".join([*table, "", *self._remarks()])
+
+    def to_markdown(self) -> str:
+        lines = [[markdown_text(cell) for cell in row.cells()] for row in self.rows]
+        table = [f"| {' | '.join(line)} |" for line in (_HEADER, ["---"] * len(_HEADER), *lines)]
+        return "\n".join([*table, "", *(f"- {markdown_text(text)}" for text in self._remarks())])
+
+    def _remarks(self) -> list[str]:
+        counts = Counter(row.verdict for row in self.rows)
+        tally = ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
+        return [f"{tally}.", *self.notes]

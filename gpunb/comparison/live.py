@@ -1,0 +1,197 @@
+"""`compare`: two functions, interleaved in this process until there is a verdict."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpunb.comparison.interleaving import LEAST_BLOCKS, Blocks
+from gpunb.comparison.outputs import require_equal
+from gpunb.comparison.verdict import (
+    CONFIDENCE,
+    FAST,
+    MARGIN,
+    SLOW,
+    Comparison,
+    checked_rule,
+)
+from gpunb.device import Device, resolve_device
+from gpunb.device.info import monitor_for
+from gpunb.errors import real_number
+from gpunb.timing import Measurement, measure, stopping
+from gpunb.timing.gpu import COARSEST_STEP, RESOLUTION, GpuTimer, Work
+from gpunb.timing.samplers import EventSampler, NoGpuWork, Unholdable, WallSampler, nothing
+from gpunb.timing.throttling import ClockLog
+
+_HOST_RESOLUTION = 1e-9
+_PILOT_SECONDS = 0.005
+_WALL_BLOCKS = 12
+_WALL_SECONDS = 0.05
+
+
+def compare(
+    base_fn: Work,
+    new_fn: Work,
+    *,
+    mode: str = "cold",
+    setup: Work | None = None,
+    device: str | Device = "auto",
+    margin: float = MARGIN,
+    confidence: float = CONFIDENCE,
+    max_time: float = 2.0,
+    check: bool | Callable[[], Any] = False,
+    rtol: float = 1e-5,
+    atol: float = 1e-8,
+) -> Comparison:
+    """Whether `new_fn` is FAST, SLOW or the SAME as `base_fn`, or that it is still AMBIGUOUS.
+
+    mode, setup, device: as for `measure`.
+    margin: a change smaller than this fraction counts as none.
+    confidence: of the interval, over all the looks taken at the data.
+    check: first require equal outputs, within `rtol` and `atol`. True compares what the functions
+        return; a function is called after each of them, and gives the outputs.
+    """
+    rule = checked_rule(margin, confidence)
+    seconds = real_number("max_time", max_time, 0)
+    chosen = resolve_device(device)
+    functions = (base_fn, new_fn)
+    # These refuse bad arguments, and find out how each function can be timed.
+    pilots = [
+        measure(fn, mode=mode, setup=setup, device=chosen, max_time=_PILOT_SECONDS)
+        for fn in functions
+    ]
+    if all(pilot.source == "cpu" for pilot in pilots):
+        chosen = resolve_device("cpu")
+    with chosen.use():
+        pair = _Pair(functions, setup or nothing, chosen, mode)
+        if check:
+            tolerances = real_number("rtol", rtol, 0), real_number("atol", atol, 0)
+            require_equal(
+                pair.output_of(base_fn, check), pair.output_of(new_fn, check), *tolerances
+            )
+        calls = min(pilot.calls_per_sample for pilot in pilots)
+        if chosen.is_gpu and all(p.source == "gpu" and p.mode != "wall" for p in pilots):
+            try:
+                return pair.by_events(calls, rule, seconds)
+            except (NoGpuWork, Unholdable):
+                pass
+        return pair.by_wall_clock(1 if chosen.is_gpu else calls, rule, seconds)
+
+
+class _Pair:
+    def __init__(
+        self, functions: tuple[Work, Work], setup: Work, device: Device, mode: str
+    ) -> None:
+        self._functions, self._setup, self._device, self._mode = functions, setup, device, mode
+        self._wait: Work = nothing
+        self._flush: Work = nothing
+        if device.is_gpu:
+            self._timer = GpuTimer()
+            self._wait = self._timer.synchronize
+            self._flush = self._timer.flush_l2 if mode == "cold" else nothing
+
+    def output_of(self, fn: Work, check: bool | Callable[[], Any]) -> Callable[[], Any]:
+        def output() -> Any:
+            self._setup()
+            returned = fn()
+            self._wait()
+            return check() if callable(check) else returned
+
+        return output
+
+    def by_events(self, calls: int, rule: tuple[float, float], seconds: float) -> Comparison:
+        samplers = [
+            EventSampler(fn, self._timer, self._setup, self._flush) for fn in self._functions
+        ]
+        for sampler in samplers:
+            sampler.try_out(batch=False, patience=_PILOT_SECONDS)
+            sampler.calls = calls
+        result = self._decide(samplers, self._mode, rule, seconds)
+        if result.verdict in (FAST, SLOW):
+            result.warnings.extend(self._wall_time_objection(result.verdict, rule[0]))
+        if not self._timer.covers_all_streams:
+            result.warnings.append("This driver can time the current stream only.")
+        return result
+
+    def by_wall_clock(self, calls: int, rule: tuple[float, float], seconds: float) -> Comparison:
+        result = self._decide(
+            self._wall_samplers(calls), "batch" if calls > 1 else "wall", rule, seconds
+        )
+        if self._device.is_gpu and self._mode != "wall":
+            result.warnings.append(
+                "Both were timed by the wall clock, host time included, because one of them waits "
+                "for the GPU or does not use it."
+            )
+        return result
+
+    def _wall_samplers(self, calls: int) -> list[WallSampler]:
+        def prepare() -> None:
+            self._setup()
+            self._wait()
+            self._flush()
+
+        return [WallSampler(fn, prepare, self._wait, calls) for fn in self._functions]
+
+    def _decide(
+        self,
+        samplers: list[EventSampler] | list[WallSampler],
+        mode: str,
+        rule: tuple[float, float],
+        seconds: float,
+    ) -> Comparison:
+        margin, alpha = rule
+        first, second = samplers
+        started = time.perf_counter()
+        warmup_samples, _ = stopping.warm_up(lambda: first() + second(), seconds / 4)
+        overhead = first.overhead() if isinstance(first, EventSampler) else 0.0
+        resolution = RESOLUTION if overhead else _HOST_RESOLUTION / first.calls
+        monitor = monitor_for(self._device) if self._device.is_gpu else None
+        logs = [ClockLog(_less(sampler, overhead, resolution), monitor) for sampler in samplers]
+        blocks = Blocks(logs[0], logs[1], resolution, COARSEST_STEP if overhead else 0)
+        began = time.perf_counter()
+        estimate, spent = blocks.until_decided(margin, alpha, seconds - (began - started))
+        sampled = time.perf_counter() - began
+        template = Measurement(
+            np.empty(0), mode, self._device.kind, self._device.name,
+            calls_per_sample=first.calls, overhead=overhead, warmup_samples=warmup_samples,
+        )  # fmt: skip
+        base, new = (
+            dataclasses.replace(
+                template,
+                samples=np.array(samples),
+                sm_clocks=np.array(log.clocks if np.isfinite(log.clocks).all() else []),
+                throttle_reasons=sorted(log.reasons),
+            )
+            for samples, log in zip(blocks.samples, logs, strict=True)
+        )
+        result = Comparison.of(
+            estimate, (margin, spent), (sampled, "s of sampling (max_time)"), (base, new), []
+        )
+        untamed = blocks.estimate(tame=False)
+        if untamed.verdict(margin, alpha) in {FAST, SLOW} - {result.verdict}:
+            result.warnings.append(
+                f"The verdict is about typical calls. With the unusual ones counted, the time "
+                f"changed by {math.expm1(untamed.centre):+.1%}. Look at .base and .new."
+            )
+        return result
+
+    def _wall_time_objection(self, verdict: str, margin: float) -> list[str]:
+        base, new = self._wall_samplers(1)
+        blocks = Blocks(base, new, _HOST_RESOLUTION)
+        deadline = time.perf_counter() + _WALL_SECONDS
+        while len(blocks) < (_WALL_BLOCKS if time.perf_counter() < deadline else LEAST_BLOCKS):
+            blocks.take()
+        wall = blocks.estimate()
+        if {wall.verdict(margin, 0.01), verdict} != {FAST, SLOW}:
+            return []
+        return [
+            f"Wall time says the opposite: with launching counted, the time changed by "
+            f'{math.expm1(wall.centre):+.1%}. If callers wait for each call, use mode="wall".'
+        ]
+
+
+def _less(take: Callable[[], float], overhead: float, least: float) -> Callable[[], float]:
+    return lambda: max(take() - overhead, least)

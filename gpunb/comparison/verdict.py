@@ -1,0 +1,160 @@
+"""From an estimate of log(new / base) to a verdict, and the reason for it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from gpunb import display
+from gpunb.errors import real_number
+from gpunb.timing import Measurement
+
+FAST, SLOW, SAME, AMBIGUOUS = VERDICTS = ("FAST", "SLOW", "SAME", "AMBIGUOUS")
+MARGIN = 0.005
+CONFIDENCE = 0.99
+_MOST_DATA = 10_000
+
+
+def checked_rule(margin: float, confidence: float) -> tuple[float, float]:
+    """The margin, and the chance of a false alarm that `confidence` allows."""
+    alpha = 1 - real_number("confidence", confidence, 0.5, 0.999999)
+    return real_number("margin", margin, 0, 1), alpha
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Of log(new / base)."""
+
+    centre: float
+    error: float  # its standard error, which more data would shrink
+    degrees: float  # of freedom
+    floor: float  # what the timer cannot resolve, however much data there is
+    # Of the log SM clock. Time may or may not follow the clock, so both cases must be covered.
+    clock_change: float = 0.0
+
+    def reach(self, alpha: float) -> float:
+        from scipy.special import stdtrit
+
+        if math.isinf(self.error):
+            return math.inf
+        return float(stdtrit(self.degrees, 1 - alpha / 2)) * self.error + self.floor
+
+    def interval(self, alpha: float) -> tuple[float, float]:
+        """For the ratio itself."""
+        low, high = self._widened(min(self.reach(alpha), 100))
+        return math.exp(low), math.exp(high)
+
+    def verdict(self, margin: float, alpha: float) -> str:
+        (low, high), limit = self._widened(self.reach(alpha)), math.log1p(margin)
+        if low > limit or high < -limit:
+            return SLOW if low > limit else FAST
+        return SAME if -limit <= low and high <= limit else AMBIGUOUS
+
+    def blames_clock(self, margin: float) -> bool:
+        """Whether the clock's change would leave even exact times AMBIGUOUS."""
+        return bool(self.clock_change) and self._room(margin) < 0
+
+    def data_needed(self, margin: float, alpha: float) -> float:
+        """How many times the data would probably settle it; infinite if no likely amount would."""
+        if self.blames_clock(margin):
+            return math.inf
+        # A centre that lies on the margin does so by chance: the truth is about an error away.
+        room = max(self._room(margin), min(self.error * 2 / 3, math.log1p(margin)))
+        factor = 1.1
+        while factor < _MOST_DATA:
+            degrees = (self.degrees + 1) * factor - 1
+            if Estimate(0, self.error / math.sqrt(factor), degrees, self.floor).reach(alpha) < room:
+                return factor
+            factor *= 1.1
+        return math.inf
+
+    def _widened(self, reach: float) -> tuple[float, float]:
+        low, high = sorted((self.centre, self.centre + self.clock_change))
+        return low - reach, high + reach
+
+    def _room(self, margin: float) -> float:
+        """The longest reach that would give a verdict."""
+        (low, high), limit = self._widened(0), math.log1p(margin)
+        return max(low - limit, -limit - high, limit - max(-low, high))
+
+
+def describe_interval(interval: tuple[float, float]) -> str:
+    low, high = interval
+    return f"{low - 1:+.2%} to {high - 1:+.2%}" if high < 1e6 else "precision unknown"
+
+
+def explain(estimate: Estimate, margin: float, alpha: float, amount: float, unit: str) -> str:
+    """`amount` of `unit` is the data that there was, such as 8 "runs a side"."""
+    span = describe_interval(estimate.interval(alpha))
+    change = f"The time changed by {math.expm1(estimate.centre):+.2%} ({span})"
+    verdict = estimate.verdict(margin, alpha)
+    if verdict != AMBIGUOUS:
+        return f"{change}, {'within' if verdict == SAME else 'beyond'} the {margin:.2%} margin."
+    opening = f"{change}, which may or may not exceed the {margin:.2%} margin."
+    if math.isinf(estimate.error):
+        return f"{opening} A single sample shows no noise; take ten or more."
+    if estimate.blames_clock(margin):
+        return (
+            f"{opening} The SM clock changed by {math.expm1(estimate.clock_change):+.1%}, which "
+            "more samples would not mend. Run the two again in alternation."
+        )
+    factor = estimate.data_needed(margin, alpha)
+    if math.isinf(factor):
+        return (
+            f"{opening} More data would hardly settle it: the change is too near the margin, or "
+            "the time too short or too noisy. Widen the margin, or time more work."
+        )
+    needed = math.ceil(amount * factor)
+    return f"{opening} About {needed:,} {unit}, in place of {amount:.3g}, should settle it."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison(display.Described):
+    verdict: str
+    ratio: float  # new / base
+    interval: tuple[float, float]
+    reason: str
+    base: Measurement
+    new: Measurement
+    warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(
+        cls,
+        estimate: Estimate,
+        rule: tuple[float, float],
+        data: tuple[float, str],
+        sides: tuple[Measurement, Measurement],
+        warnings: list[str],
+    ) -> "Comparison":
+        margin, alpha = rule
+        reason = explain(estimate, margin, alpha, *data)
+        verdict, interval = estimate.verdict(margin, alpha), estimate.interval(alpha)
+        return cls(verdict, math.exp(estimate.centre), interval, reason, *sides, warnings)
+
+    def summary(self) -> dict[str, Any]:
+        """One table row. `median` and `samples` are the new side's, as for a measurement."""
+        return {
+            "mode": self.new.mode,
+            "verdict": self.verdict,
+            "ratio": self.ratio,
+            "ratio_low": self.interval[0],
+            "ratio_high": self.interval[1],
+            "median": self.new.median,
+            "base_median": self.base.median,
+            "reason": self.reason,
+            "warnings": " ".join(self.warnings),
+            "base_samples": self.base.samples,
+            "samples": self.new.samples,
+        }
+
+    def to_frame(self) -> pd.DataFrame:
+        return pd.DataFrame([{"source": self.new.source, **self.summary()}])
+
+    def describe(self) -> tuple[str, dict[str, str]]:
+        rows = {"reason": self.reason}
+        for name, side in (("base", self.base), ("new", self.new)):
+            rows[name] = f"{side.describe()[0]}; {len(side.samples):,} samples"
+        rows |= {f"warning {number}": text for number, text in enumerate(self.warnings, 1)}
+        return f"{self.verdict}: new / base = {self.ratio:.4f}", rows

@@ -1,0 +1,111 @@
+"""The eight benchmarks of `kernels.cu`: their sizes, their builds and their NumPy reference."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpunb.cuda.compiler import compile_for
+from gpunb.timing.gpu import Work
+
+SOURCE = Path(__file__).with_suffix(".cu")
+_THREADS, _BLOCKS_PER_SM = 256, 4
+# Even the unaltered kernel runs a short chain, so that a longer one takes no new path.
+_BASE_CHAIN = 16
+
+BUILDS = {
+    "placebo": (),
+    "debug": ("--device-debug",),
+    "fast-math": ("--use_fast_math",),
+    "loads bypass L1": ("--ptxas-options=-dlcm=cg",),
+    "generic architecture": (),
+}
+
+
+@dataclass(frozen=True)
+class Kernel:
+    function: str
+    values_per_thread: int
+    steps: int = 0
+
+
+KERNELS = {
+    "stream, short": Kernel("stream", 32),
+    "gather, short": Kernel("gather", 32),
+    "multiply-add, short": Kernel("multiply_add", 1, 5_000),
+    "cosine, short": Kernel("cosine", 1, 500),
+    "stream, long": Kernel("stream", 640),
+    "gather, long": Kernel("gather", 128),
+    "multiply-add, long": Kernel("multiply_add", 1, 80_000),
+    "cosine, long": Kernel("cosine", 1, 2_000),
+}
+
+
+def reference(function: str, values: np.ndarray, steps: int) -> np.ndarray:
+    x = values.astype(np.float64)
+    if function == "stream":
+        return 2 * x
+    if function == "gather":
+        scrambled = np.arange(len(x), dtype=np.uint64) * 2654435761 % 2**32
+        return x[scrambled * len(x) >> 32]
+    for _ in range(steps):
+        x = np.cos(x) if function == "cosine" else x * 0.96875 + 0.015625
+    return x
+
+
+class Bench:
+    """Buffers on the current device, which every kernel and build shares."""
+
+    def __init__(self) -> None:
+        import cupy
+
+        self._cupy = cupy
+        device = cupy.cuda.Device()
+        self._architecture = int(device.compute_capability)
+        self._blocks = device.attributes["MultiProcessorCount"] * _BLOCKS_PER_SM
+        most = self._blocks * _THREADS * max(k.values_per_thread for k in KERNELS.values())
+        self._in = (cupy.arange(most, dtype=np.int32) % 1009).astype(np.float32) / np.float32(1009)
+        self._out = cupy.zeros_like(self._in)
+
+    def load(self, build: str = "placebo", image: bytes | None = None) -> Any:
+        """A module of its own, even if the same code is loaded already."""
+        module = self._cupy.cuda.Module()
+        module.load(image or compile_build(build, self._architecture))
+        return module
+
+    def builds_differ(self) -> bool:
+        return len({compile_build(build, self._architecture) for build in BUILDS}) == len(BUILDS)
+
+    def launcher(
+        self,
+        module: Any,
+        kernel: Kernel,
+        arithmetic: int = 0,
+        shared_traffic: int = 0,
+        count: int = 0,
+    ) -> Work:
+        function = module.get_function(kernel.function)
+        count = count or self._blocks * _THREADS * kernel.values_per_thread
+        numbers = (count, kernel.steps, _BASE_CHAIN + arithmetic, _BASE_CHAIN + shared_traffic)
+        arguments = (self._in, self._out, *map(np.int32, numbers))
+        return lambda: function((self._blocks,), (_THREADS,), arguments)
+
+    def matches_reference(self, module: Any, function: str, count: int = 100_004) -> bool:
+        """Over few steps, while the result still depends on the input."""
+        self._out[: count + 1] = np.nan
+        self.launcher(module, Kernel(function, 0, steps=5), 3, 3, count)()
+        found = self._out[: count + 1].get()
+        expected = reference(function, self._in[:count].get(), 5)
+        # Fast-math's cosine is good to about 5e-7 a step.
+        return bool(
+            np.allclose(found[:count], expected, rtol=0, atol=1e-5) and np.isnan(found[count])
+        )
+
+
+@functools.cache
+def compile_build(build: str, architecture: int) -> bytes:
+    if build == "generic architecture":  # The driver finishes compiling it.
+        return compile_for(75, SOURCE, ptx=True)
+    return compile_for(architecture, SOURCE, flags=BUILDS[build])

@@ -1,0 +1,102 @@
+"""NVBench's JSON, old layouts and new, with its sample files where they can be found."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+
+from gpunb.errors import InputError
+
+_MOST_SAMPLES = 2**26
+
+
+@dataclass(frozen=True)
+class State:
+    """One benchmark at one point of its axes. Times are cold GPU seconds."""
+
+    name: str
+    device: dict[str, Any]
+    mean: float | None  # None if it was skipped, or has no cold time
+    deviation: float  # relative; infinite if unknown
+    count: int
+    clock: float | None  # the mean SM clock, which old files lack
+    samples: np.ndarray | None
+
+
+def is_nvbench(document: Any) -> bool:
+    return isinstance(document, dict) and {"benchmarks", "devices"} <= document.keys()
+
+
+def read_states(document: dict[str, Any], file: Path) -> list[State]:
+    try:
+        devices = {device["id"]: device for device in document["devices"]}
+        seen: Counter[tuple[str, int]] = Counter()
+        states = []
+        for benchmark in document["benchmarks"]:
+            for state in benchmark.get("states") or ():
+                axes = [
+                    f"{axis['name']}={axis['value']}" for axis in state.get("axis_values") or ()
+                ]
+                name = f"{benchmark['name']} [{', '.join(sorted(axes))}]".removesuffix(" []")
+                seen[name, state["device"]] += 1
+                if (occurrence := seen[name, state["device"]]) > 1:
+                    name += f" #{occurrence}"
+                states.append(_state(name, devices[state["device"]], state, file))
+    except InputError:
+        raise
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{file} is not in NVBench's layout ({error!r}). Write it again."
+        ) from None
+    return states
+
+
+def _state(name: str, device: dict[str, Any], state: dict[str, Any], file: Path) -> State:
+    summaries = {
+        summary["tag"]: {datum["name"]: datum["value"] for datum in summary.get("data") or ()}
+        for summary in state.get("summaries") or ()
+    }
+
+    def number(tag: str) -> float | None:
+        value = summaries.get(f"nv/cold/{tag}", {}).get("value")
+        return None if value is None else float(value)
+
+    mean = None if state.get("is_skipped") else number("time/gpu/mean")
+    if mean is not None and not 0 < mean < math.inf:
+        raise InputError(f"{file}: the mean time of {name} is {mean}. Measure it again.")
+    deviation = number("time/gpu/stdev/relative")
+    deviation = deviation if deviation is not None and deviation >= 0 else math.inf
+    samples = (
+        _samples(summaries.get("nv/json/bin:nv/cold/sample_times", {}), file) if mean else None
+    )
+    clock = number("sm_clock_rate/mean")
+    clock = clock if clock and 0 < clock < math.inf else None
+    count = max(int(number("sample_size") or 1), 1)
+    return State(name, device, mean, deviation, count, clock, samples)
+
+
+def _samples(reference: dict[str, Any], file: Path) -> np.ndarray | None:
+    if not reference.get("filename"):
+        return None
+    written = PurePosixPath(reference["filename"].replace("\\", "/"))
+    # The folder that goes with this file comes first: a renamed copy of another run's JSON still
+    # names that run's samples.
+    places = [
+        file.with_name(f"{file.name}-bin") / written.name,
+        file.parent / written,
+        file.parent.joinpath(*written.parts[-2:]),
+        file.parent.parent / written,
+    ]
+    found = next((place for place in places if place.is_file()), None)
+    if not found:
+        return None
+    count = int(reference["size"])
+    if found.stat().st_size != 4 * count or count > _MOST_SAMPLES:
+        raise InputError(
+            f"{found} has {found.stat().st_size:,} bytes, where {file.name} promises {count:,} "
+            "samples of 4. Copy it again, or remove its folder to compare means alone."
+        )
+    return np.fromfile(found, "<f4").astype(float)

@@ -1,0 +1,148 @@
+"""`gpunb compare` on our own records."""
+
+import json
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import gpunb
+from gpunb.app.cli import main
+from gpunb.app.comparing import compare_runs
+from gpunb.record import format
+
+RNG = np.random.default_rng(0)
+
+
+def old_code():
+    return 1
+
+
+def new_code():
+    return 2
+
+
+@pytest.fixture
+def write_side(tmp_path):
+    """Made-up runs of {benchmark: seconds}. `changes` replace parts of the record."""
+    template = json.loads(gpunb.start_run("mine", parameters={"n": 1}).finish().path.read_text())
+
+    def write(folder, times, runs=4, subject=old_code, **changes):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        for _ in range(runs):
+            run = gpunb.start_run("mine", parameters={}, subject=subject, device="cpu")
+            for name, seconds in times.items():
+                samples = seconds * RNG.lognormal(RNG.normal(0, 2e-4), 1e-3, 30)
+                run.add(name, gpunb.Measurement(samples, "cold", "gpu", "Card"))
+            made = json.loads(run.finish().path.read_text())
+            record = template | {key: made[key] for key in ("run_id", "results", "subject")}
+            for key, value in changes.items():
+                record[key] = record[key] | value if isinstance(value, dict) else value
+            path = tmp_path / folder / f"{record['run_id']}.json"
+            path.write_text(format.to_text(format.seal(record)))
+        return tmp_path / folder
+
+    return write
+
+
+def command(*arguments):
+    return CliRunner().invoke(main, ["compare", *map(str, arguments)], catch_exceptions=False)
+
+
+def verdicts(result):
+    return {row["name"]: row["verdict"] for row in json.loads(result.stdout)}
+
+
+def test_every_verdict(write_side):
+    base = write_side("base", {"same": 1e-3, "slow": 1e-3, "fast": 1e-3, "edge": 1e-3, "gone": 1})
+    times = {"same": 1e-3, "slow": 1.05e-3, "fast": 5e-4, "edge": 1.005e-3, "added": 1}
+    result = command(base, write_side("new", times, subject=new_code), "--json")
+    assert result.exit_code == 1
+    assert " ".join(verdicts(result).values()) == "SAME SLOW FAST AMBIGUOUS MISSING MISSING"
+    slow = json.loads(result.stdout)[1]
+    assert (slow["ratio"], slow["base_runs"], slow["notes"]) == (pytest.approx(1.05, 1e-3), 4, [])
+
+
+@pytest.mark.parametrize(
+    ("options", "status"),
+    [
+        ([], 0),
+        (["--fail-on", "missing"], 1),
+        (["--fail-on", "slow, Ambiguous"], 1),
+        (["--fail-on", "ambiguous", "--margin", "0.05"], 0),
+        (["--fail-on", "fats"], 2),
+        (["--allow", "devise"], 2),
+        (["--confidence", "99"], 2),
+    ],
+)
+def test_the_gate(write_side, options, status):
+    base, new = write_side("base", {"a": 1, "b": 1}), write_side("new", {"a": 1.005})
+    assert command(base, new, *options).exit_code == status
+
+
+def test_nothing_in_common_is_an_error(write_side):
+    result = command(write_side("base", {"a": 1}), write_side("new", {"b": 1}), "--fail-on", "none")
+    assert result.exit_code == 2
+    assert "No benchmark is on both sides" in result.output
+
+
+@pytest.mark.parametrize(
+    ("changes", "field", "waiver"),
+    [
+        ({"parameters": {"n": 2}}, "parameters.n", "n"),
+        ({"protocol": 9}, "protocol", "protocol"),
+        ({"inputs": [{"name": "x", "sha256": "ab"}]}, "inputs.x", "dataset"),
+        ({"device": {"name": "Other"}}, "device.name", "device"),
+        ({"software": {"python": "4.0"}}, "environment.python", "environment.python"),
+    ],
+)
+def test_what_differs_is_named_and_can_be_waived(write_side, changes, field, waiver):
+    sides = write_side("base", {"a": 1}), write_side("new", {"a": 1}, **changes)
+    refused, waived = command(*sides), command(*sides, "--allow", waiver)
+    assert (refused.exit_code, waived.exit_code) == (2, 0)
+    assert f"--allow {field}" in refused.output
+    assert f"Allowed to differ: {field} is" in waived.output
+
+
+def test_verdicts_stand_for_each_device(write_side):
+    for card, seconds in (("A", 1.0), ("B", 1.2)):
+        base = write_side("base", {"a": 1.1}, device={"name": card})
+        new = write_side("new", {"a": seconds}, device={"name": card})
+    rows = compare_runs(base, new).rows
+    assert {row.device: row.verdict for row in rows} == {"A": "FAST", "B": "SLOW"}
+
+
+def test_notes(write_side):
+    base, new = write_side("base", {"a": 1}, 1), write_side("new", {"a": 1}, 1)
+    write_side("new", {"a": 9}, 1, status="failed")
+    output = command(base, new).output
+    for words in ("is identical on both sides", "One run cannot show", "it is failed"):
+        assert words in output
+    assert "The same run of mine is on both sides" in command(base, base).output
+
+
+def test_a_truncated_record_stops_the_gate(write_side):
+    base, new = write_side("base", {"a": 1}), write_side("new", {"a": 1})
+    victim = min(new.iterdir())
+    victim.write_text(victim.read_text()[:500])
+    result = command(base, new)
+    assert result.exit_code == 2
+    assert victim.name in result.output
+
+
+def test_names_stay_text_in_markdown(write_side):
+    times = {"a|b\n<img src=x> [c](d)": 1}
+    lines = command(write_side("base", times), write_side("new", times), "--markdown").output
+    header, _, row = lines.splitlines()[:3]
+    assert row.replace("\\|", "").count("|") == header.count("|")
+    assert " <img" not in row
+    assert "[c](d)" not in row
+
+
+def test_a_kept_comparison_counts_as_two_benchmarks(project):
+    sample = project / "tests/samples/comparison-v1.json"
+    assert gpunb.load_runs(sample).table("verdict")["verdict"].item() == "SLOW"
+    assert [row.name for row in compare_runs(sample, sample).rows] == [
+        "verdict [side=base, wall]",
+        "verdict [side=new, wall]",
+    ]

@@ -1,0 +1,126 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from gpunb import Measurement, compare_samples
+from gpunb.comparison.stored import suite_alphas
+from gpunb.comparison.verdict import Estimate
+
+TIMES = st.floats(1e-12, 1e4)
+SIDES = st.lists(st.lists(TIMES, min_size=1, max_size=12), min_size=1, max_size=4)
+MIRROR = {"FAST": "SLOW", "SLOW": "FAST"}
+
+
+def processes(rng, count, seconds=1e-4, between=0.01):
+    return [seconds * rng.lognormal(rng.normal(0, between), 0.002, 50) for _ in range(count)]
+
+
+@given(SIDES, SIDES)
+def test_swapping_the_sides_mirrors_the_verdict(base, new):
+    forward, backward = compare_samples(base, new), compare_samples(new, base)
+    assert backward.verdict == MIRROR.get(forward.verdict, forward.verdict)
+    assert forward.ratio * backward.ratio == pytest.approx(1)
+    assert forward.interval[0] <= forward.ratio <= forward.interval[1]
+    assert "nan" not in forward.reason
+
+
+@given(SIDES)
+def test_nothing_differs_from_itself(runs):
+    assert compare_samples(runs, runs).verdict in ("SAME", "AMBIGUOUS")
+
+
+def test_the_interval_is_welchs_over_processes():
+    rng = np.random.default_rng(0)
+    sides = processes(rng, 5, 1.0), processes(rng, 9, 1.1, 0.03)
+    base, new = (np.log([stats.trim_mean(run, 0.1) for run in side]) for side in sides)
+    expected = stats.ttest_ind(new, base, equal_var=False).confidence_interval(0.99)
+    assert compare_samples(*sides).interval == pytest.approx(np.exp(expected))
+
+
+@pytest.mark.parametrize("runs", [(2, 2), (8, 8), (1, 8)])
+def test_noise_between_processes_is_not_taken_for_a_change(runs):
+    rng = np.random.default_rng(1)
+    verdicts = [compare_samples(*(processes(rng, n) for n in runs)).verdict for _ in range(300)]
+    assert sum(verdict in MIRROR for verdict in verdicts) <= 3
+
+
+def test_the_runs_asked_for_do_settle_it():
+    rng = np.random.default_rng(2)
+    settled = []
+    for _ in range(60):
+        first = compare_samples(processes(rng, 4), processes(rng, 4, 1.02e-4))
+        if first.verdict == "AMBIGUOUS":
+            asked = int(first.reason.split("About ")[1].split()[0].replace(",", ""))
+            assert asked > 4
+            again = compare_samples(processes(rng, asked), processes(rng, asked, 1.02e-4))
+            settled.append(again.verdict == "SLOW")
+    assert len(settled) > 20
+    assert np.mean(settled) > 0.5
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "verdict"),
+    [
+        (1e-3, 1e-3, "SAME"),
+        (1e-3, 1e-3 + 1e-10, "SAME"),
+        (1e-3, 1.1e-3, "SLOW"),
+        (1e-9, 1.5e-9, "AMBIGUOUS"),  # 50%, but half a nanosecond
+        (1.024e-6, 1.056e-6, "AMBIGUOUS"),  # one tick
+    ],
+)
+def test_samples_that_never_vary(base, new, verdict):
+    assert compare_samples([[base] * 20] * 8, [[new] * 20] * 8).verdict == verdict
+
+
+def test_one_sample_and_one_run_say_what_they_lack():
+    lone = compare_samples([[1.0]], [[2.0]])
+    assert (lone.verdict, lone.ratio) == ("AMBIGUOUS", 2)
+    assert "single sample" in lone.reason
+    rng = np.random.default_rng(3)
+    sides = processes(rng, 1, between=0), processes(rng, 1, 1.02e-4, 0)
+    assert compare_samples(*sides).verdict == "AMBIGUOUS"
+    assert "One run cannot show" in compare_samples(*sides).reason
+    assert compare_samples(*sides, noise=0.001).verdict == "SLOW"
+
+
+@pytest.mark.parametrize(
+    ("slower", "clock", "verdict"),
+    [(1.05, 1, "SLOW"), (1.05, 0.95, "AMBIGUOUS"), (1, 1.05, "AMBIGUOUS"), (1.1, 0.95, "SLOW")],
+)
+def test_a_verdict_must_hold_in_cycles_too(slower, clock, verdict):
+    base = Measurement(np.linspace(1e-3, 1.001e-3, 30), "cold", "gpu", "card")
+    base = dataclasses.replace(base, sm_clocks=np.full(30, 1.8e9))
+    new = dataclasses.replace(base, samples=base.samples * slower, sm_clocks=base.sm_clocks * clock)
+    result = compare_samples([base] * 3, [new] * 3)
+    assert (result.verdict, result.ratio) == (verdict, pytest.approx(slower))
+    assert ("SM clock" in result.reason) == (verdict == "AMBIGUOUS")
+
+
+def test_a_suite_is_judged_in_holms_steps():
+    strong, middling, null = (Estimate(z / 100, 0.01, 1e9, 0) for z in (9, 2.3, 0))
+    assert suite_alphas([null, strong, middling], 0, 1, 0.05) == [0.05, 0.05 / 3, 0.025]
+    assert suite_alphas([null, null, middling], 0, 1, 0.05) == [0.05 / 3] * 3
+    assert suite_alphas([strong], 0, 0.01, 0.05) == [0.01]
+
+
+@pytest.mark.parametrize(
+    ("runs", "options", "message"),
+    [
+        ([[1.0, np.nan]], {}, r"Sample 1 of new_runs\[0\] is nan"),
+        ([[1.0], [np.inf]], {}, r"new_runs\[1\] is inf"),
+        ([[0.0]], {}, "above zero"),
+        ([], {}, "at least one process"),
+        ([[]], {}, "at least one"),
+        (np.ones(5), {}, r"write \[samples\]"),
+        ([["fast"]], {}, "array of seconds"),
+        ([[1.0]], {"confidence": 99}, "confidence"),
+        ([[1.0]], {"margin": -1}, "margin"),
+    ],
+)
+def test_mistakes(runs, options, message):
+    with pytest.raises(ValueError, match=message):
+        compare_samples([[1.0, 1.1]], runs, **options)

@@ -1,0 +1,18 @@
+import pytest
+
+from gpunb.experiments.comparison_quality.kernels import BUILDS, Bench, compile_build
+
+
+def test_each_option_changes_the_code():
+    assert len({compile_build(build, 90) for build in BUILDS}) == len(BUILDS)
+
+
+@pytest.mark.gpu
+@pytest.mark.sanitize
+@pytest.mark.parametrize("build", BUILDS)
+def test_kernels_match_numpy(build):
+    bench = Bench()
+    module = bench.load(build)
+    for function in ("stream", "gather", "multiply_add", "cosine"):
+        for count in (4, 252, 1028, 600_004):
+            assert bench.matches_reference(module, function, count), (function, count)
