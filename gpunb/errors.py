@@ -1,6 +1,7 @@
 """The errors that gpunb raises on purpose, and the checks of arguments that raise them."""
 
 import difflib
+import inspect
 import math
 import numbers
 from collections.abc import Iterable
@@ -27,6 +28,22 @@ def suggest(word: object, known: Iterable[str], list_all: bool = True) -> str:
     if not list_all:
         return ""
     return f"Choose from: {', '.join(by_folded.values())}." if by_folded else "There are none."
+
+
+def require_functions(**functions: object) -> None:
+    """Each must be callable without arguments."""
+    for name, function in functions.items():
+        if not callable(function):
+            raise InputError(
+                f"{name} must be a function, not {type(function).__name__}. "
+                "Pass `lambda: work(x)`, not `work(x)`."
+            )
+        try:
+            inspect.signature(function, follow_wrapped=False).bind()
+        except ValueError:  # Some compiled functions have no signature.
+            pass
+        except TypeError:
+            raise InputError(f"{name} must take no arguments. Pass `lambda: work(x)`.") from None
 
 
 def whole_number(name: str, value: object, minimum: int) -> int:

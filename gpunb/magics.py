@@ -8,7 +8,7 @@ from gpunb.timing import Measurement, measure
 
 
 def load_ipython_extension(shell: Any) -> None:
-    def gpu_timeit(line: str, cell: str | None = None) -> Measurement:
+    def gpu_timeit(line: str, cell: str | None = None, local_ns: Any = None) -> Measurement:
         """Time a statement or a cell with `gpunb.measure`, and return the measurement.
 
             %gpu_timeit [-m cold|batch|wall] STATEMENT
@@ -22,7 +22,11 @@ def load_ipython_extension(shell: Any) -> None:
         timed, setup = (rest, "") if cell is None else (cell, rest)
         if not timed.strip():
             raise InputError("There is nothing to time. Write, say, `%gpu_timeit x @ x`.")
-        names = dict(shell.user_ns)
+        if re.match(r"-[nrp] ?\d+(\s|$)", rest):
+            raise InputError(
+                f"{rest[:2]} is no option here: sampling stops by itself. There is only -m."
+            )
+        names = {**shell.user_ns, **(local_ns or {})}
         body, before = (
             compile(shell.transform_cell(text), "<timed>", "exec") for text in (timed, setup)
         )
@@ -33,6 +37,6 @@ def load_ipython_extension(shell: Any) -> None:
         )
 
     # Otherwise IPython would expand braces and dollar signs in the statement.
-    from IPython.core.magic import no_var_expand
+    from IPython.core.magic import needs_local_scope, no_var_expand
 
-    shell.register_magic_function(no_var_expand(gpu_timeit), "line_cell")
+    shell.register_magic_function(needs_local_scope(no_var_expand(gpu_timeit)), "line_cell")

@@ -27,7 +27,14 @@ def test_a_cell_with_setup(shell):
     assert (set(shell.user_ns["log"]), shell.user_ns["x"]) == ({2}, 5)
 
 
-@pytest.mark.parametrize(("line", "message"), [("", "nothing to time"), ("-m hot x", "mode")])
+def test_a_function_times_its_own_variables(shell):
+    shell.run_cell("def f(x):\n    %gpu_timeit log.append(x)\nf(7)")
+    assert set(shell.user_ns["log"]) == {7}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"), [("", "nothing to time"), ("-m hot x", "mode"), ("-n 10 x", "no option")]
+)
 def test_mistakes(shell, line, message):
     with pytest.raises(ValueError, match=message):
         shell.run_line_magic("gpu_timeit", line)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpunb.comparison.stored import Process, checked_samples
+from gpunb.device.monitor import LOCKED_CLOCKS
 from gpunb.errors import InputError
 from gpunb.inputs import nvbench
 from gpunb.inputs.notebooks import MOST_BYTES
@@ -18,6 +19,7 @@ from gpunb.record import load_runs
 from gpunb.record.format import Record
 from gpunb.record.loading import files_in
 from gpunb.record.results import measurements_in
+from gpunb.timing import Measurement
 
 # Without the samples, their correlation is unknown. This allows for one of 0.8 between neighbours.
 _CORRELATION_ALLOWANCE = 3
@@ -28,6 +30,7 @@ _NVBENCH_DEVICE = ("name", "sm_version", "number_of_sms", "sm_default_clock_rate
 class Timing:
     typical: Process | None  # from the samples, if there are any
     mean: Process | None = None  # as NVBench summarised them
+    mode: str = "cold"
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,27 @@ class StoredRun:
     code: tuple[str, ...]  # hashes of the code under test, where known
     timings: dict[str, Timing]
     clocks: str = "unknown"
+    program: str = ""  # that NVBench was built into
 
 
-def load_side(path: PathLike) -> tuple[list[StoredRun], list[str]]:
-    """The runs in a file or a folder, and notes on what was passed over."""
+@dataclass(frozen=True)
+class Side:
+    runs: list[StoredRun]
+    notes: list[str]  # on what was left out
+    has_failures: bool
+
+
+def load_sides(base: PathLike, new: PathLike) -> list[Side]:
+    """Each is a file or a folder."""
+    sides = [_load_side(base), _load_side(new)]
+    # A program may be renamed between versions, but two on one side are no repeats of each other.
+    if any(len({run.program for run in side.runs} - {""}) > 1 for side in sides):
+        for side in sides:
+            side.runs[:] = [replace(r, experiment=r.program or r.experiment) for r in side.runs]
+    return sides
+
+
+def _load_side(path: PathLike) -> Side:
     place = as_path(path)
     runs: list[StoredRun] = []
     for file in files_in(place) if place.is_dir() else [place]:
@@ -51,18 +71,20 @@ def load_side(path: PathLike) -> tuple[list[StoredRun], list[str]]:
             # A damaged file stops a gate: passing over it could hide a slowdown.
             document = read_json(file, MOST_BYTES)
             runs += _from_nvbench(document, file) if nvbench.is_nvbench(document) else []
-    notes = []
+    notes, failed = [], False
     if place.is_dir() or not runs:
         loaded = load_runs(place)
         notes = [f"{name} was left out. {why}" for name, why in loaded.problems.items()]
+        failed = any(name.endswith(".failed.ipynb") for name in loaded.problems)
         for record in loaded.records:
             if record["status"] == "complete":
                 runs.append(_from_record(record))
             else:
+                failed = True
                 notes.append(f"Run {record['run_id']} was left out: it is {record['status']}.")
     if not runs:
         raise InputError(" ".join([f"{path} holds no complete run.", *notes[:3]]))
-    return list({run.identity: run for run in runs}.values()), notes
+    return Side(list({run.identity: run for run in runs}.values()), notes, failed)
 
 
 def _from_record(record: Record) -> StoredRun:
@@ -82,12 +104,7 @@ def _from_record(record: Record) -> StoredRun:
         "device": {key: device[key] for key in ("name", "uuid")},
         "environment": environment,
     }
-    found = defaultdict(list)
-    for entry in record["results"]:
-        for axes, measurement in measurements_in(entry):
-            labels = [f"{key}={value}" for key, value in sorted(axes.items()) if key != "mode"]
-            name = f"{entry['name']} [{', '.join([*labels, measurement.mode])}]"
-            found[name].append(measurement)
+    found = _measurements_by_name(record)
     timings = {}
     for name, parts in found.items():
         together: dict[str, Any] = {
@@ -95,11 +112,11 @@ def _from_record(record: Record) -> StoredRun:
             for field in ("samples", "sm_clocks")
         }
         checked_samples(together["samples"], f"{name} in run {record['run_id']}")
-        timings[name] = Timing(Process.of_measurement(replace(parts[0], **together)))
+        process = Process.of_measurement(replace(parts[0], **together))
+        timings[name] = Timing(process, mode=parts[0].mode)
     measurements = [part for parts in found.values() for part in parts]
     clocks = {float(clock) for part in measurements for clock in part.sm_clocks}
-    # NVML has no flag for locked clocks, but gives a user's setting as the reason for them.
-    locked = any("application clocks" in part.throttle_reasons for part in measurements)
+    locked = any(LOCKED_CLOCKS in part.throttle_reasons for part in measurements)
     state = "locked" if locked else ("unknown", "steady", "varying")[min(len(clocks), 2)]
     return StoredRun(
         record["run_id"],
@@ -109,6 +126,21 @@ def _from_record(record: Record) -> StoredRun:
         timings,
         state,
     )
+
+
+def _measurements_by_name(record: Record) -> dict[str, list[Measurement]]:
+    """The mode is part of a name only where the same thing was timed in several."""
+    found: dict[str, dict[str, list[Measurement]]] = defaultdict(lambda: defaultdict(list))
+    for entry in record["results"]:
+        for axes, measurement in measurements_in(entry):
+            labels = ", ".join(f"{key}={value}" for key, value in sorted(axes.items()))
+            name = f"{entry['name']} [{labels}]" if labels else entry["name"]
+            found[name][measurement.mode].append(measurement)
+    return {
+        f"{name} ({mode})" if len(modes) > 1 else name: parts
+        for name, modes in found.items()
+        for mode, parts in modes.items()
+    }
 
 
 def _from_nvbench(document: dict[str, Any], file: Path) -> list[StoredRun]:
@@ -122,7 +154,8 @@ def _from_nvbench(document: dict[str, Any], file: Path) -> list[StoredRun]:
         }
         described = {key: device.get(key) for key in _NVBENCH_DEVICE} | {"id": number}
         identity = hashlib.sha256(repr((number, timings)).encode()).hexdigest()
-        runs.append(StoredRun(identity, "NVBench", _flattened({"device": described}), (), timings))
+        conditions, program = _flattened({"device": described}), nvbench.program_of(document)
+        runs.append(StoredRun(identity, "NVBench", conditions, (), timings, program=program))
     return runs
 
 

@@ -132,7 +132,8 @@ def compare(
         click.echo(json.dumps(report.to_list(), indent=2))
     else:
         click.echo(report.to_markdown() if form == "markdown" else report.to_text())
-    ctx.exit(int(any(row.verdict.lower() in failing for row in report.rows)))
+    broken = report.new_runs_failed and failing != {"none"}
+    ctx.exit(int(broken or any(row.verdict.lower() in failing for row in report.rows)))
 
 
 @main.command()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import geometric_mean
 
-from gpunb.app.benchmarks import Timing, load_side
+from gpunb.app.benchmarks import Timing, load_sides
 from gpunb.app.matching import Match, Replicas, match_runs
 from gpunb.app.verdict_table import MISSING, Row, VerdictTable
 from gpunb.comparison import stored
@@ -33,6 +33,23 @@ class _Benchmark:
     def estimate(self, noise: float | None) -> Estimate:
         return stored.estimate_change(self.processes(self.base), self.processes(self.new), noise)
 
+    def notes(self, estimate: Estimate, any_mode: bool) -> list[str]:
+        """Raises if it was timed in different ways, unless `any_mode`."""
+        tails = stored.tails_note(self.processes(self.base), self.processes(self.new), estimate)
+        notes = [f"{self.name}: {note}" for note in tails]
+        base, new = (sorted({timing.mode for timing in side}) for side in (self.base, self.new))
+        if len({*base, *new}) == 1:
+            return notes
+        how = (
+            f"the mode of {self.name} is {' or '.join(base)} in base and {' or '.join(new)} in new"
+        )
+        if not any_mode:
+            raise InputError(
+                f"The runs are not comparable: {how}. A function that waits for the GPU is timed "
+                "by the wall clock. Time both alike, or pass --allow mode."
+            )
+        return [*notes, f"Allowed to differ: {how}."]
+
 
 def compare_runs(
     base: PathLike,
@@ -48,8 +65,8 @@ def compare_runs(
     margin, alpha = checked_rule(margin, confidence)
     suite_alpha = 1 - real_number("suite_confidence", suite_confidence, 0.5, 0.999999)
     noise = None if noise is None else real_number("noise", noise, 0, 1)
-    (base_runs, base_notes), (new_runs, new_notes) = load_side(base), load_side(new)
-    matches = match_runs(base_runs, new_runs, allow)
+    before, after = load_sides(base, new)
+    matches = match_runs(before.runs, after.runs, allow)
     benchmarks = [benchmark for match in matches for benchmark in _benchmarks(match, matches)]
     paired = [benchmark for benchmark in benchmarks if benchmark.base and benchmark.new]
     if not paired:
@@ -58,7 +75,9 @@ def compare_runs(
         ]
         raise InputError(f"No benchmark is on both sides. Base has {sides[0]}, and new {sides[1]}.")
     estimates = [benchmark.estimate(noise) for benchmark in paired]
-    notes = [*base_notes, *new_notes, *(note for match in matches for note in _notes(match))]
+    notes = [*before.notes, *after.notes, *(note for match in matches for note in _notes(match))]
+    for benchmark, estimate in zip(paired, estimates, strict=True):
+        notes += benchmark.notes(estimate, "mode" in allow)
     clock_change = math.expm1(max((estimate.clock_change for estimate in estimates), key=abs))
     if "clocks" in allow:
         estimates = [replace(estimate, clock_change=0) for estimate in estimates]
@@ -72,27 +91,20 @@ def compare_runs(
     rows = [_row(*judged, margin) for judged in zip(paired, estimates, alphas, strict=True)]
     rows += [_missing(lone) for lone in benchmarks if not (lone.base and lone.new)]
     notes += stored.one_run_note(min(len(b.base) for b in paired), min(len(b.new) for b in paired))
+    if after.has_failures:
+        notes.append("Some of the new runs failed.")
     if not all(benchmark.has_samples for benchmark in paired):
-        notes.append("Where sample files were not found, means were compared.")
+        notes.append("Where sample files were absent, or were not that run's, means were compared.")
     base_clocks, new_clocks = (
-        "/".join(sorted({run.clocks for run in side})) for side in (base_runs, new_runs)
+        "/".join(sorted({run.clocks for run in side.runs})) for side in (before, after)
     )
-    return VerdictTable(rows, list(dict.fromkeys(notes)), (base_clocks, new_clocks))
+    return VerdictTable(
+        rows, list(dict.fromkeys(notes)), (base_clocks, new_clocks), after.has_failures
+    )
 
 
 def _benchmarks(match: Match, everything: list[Match]) -> list[_Benchmark]:
-    first = (match.base or match.new)[0]
-    siblings = [(other.base or other.new)[0] for other in everything]
-    # Runs of one experiment are told apart by the conditions that vary among them.
-    telling = [
-        f"{field.removeprefix('parameters.')}={value}"
-        for field, value in first.conditions.items()
-        if field != "device.name"
-        and any(
-            s.experiment == first.experiment and s.conditions.get(field) != value for s in siblings
-        )
-    ]
-    prefix = " ".join([first.experiment, *telling] if len(everything) > 1 else [])
+    prefix = _case_name(match, everything) if len(everything) > 1 else ""
     device = " → ".join(
         dict.fromkeys(str(run.conditions["device.name"]) for run in match.base + match.new)
     )
@@ -109,6 +121,22 @@ def _benchmarks(match: Match, everything: list[Match]) -> list[_Benchmark]:
         )
         for name in dict.fromkeys(name for run in match.base + match.new for name in run.timings)
     ]
+
+
+def _case_name(match: Match, everything: list[Match]) -> str:
+    """Runs of one experiment are told apart by the conditions that vary within a side."""
+    experiment = (match.base or match.new)[0].experiment
+    labels = []
+    for side in ("base", "new"):
+        runs = (run for other in everything for run in getattr(other, side)[:1])
+        siblings = [run.conditions for run in runs if run.experiment == experiment]
+        own = (getattr(match, side) or match.base or match.new)[0].conditions
+        for field, value in own.items():
+            if field != "device.name" and any(
+                s.get(field) != siblings[0].get(field) for s in siblings
+            ):
+                labels.append(f"{field.removeprefix('parameters.')}={value}")
+    return " ".join([experiment, *dict.fromkeys(labels)])
 
 
 def _row(benchmark: _Benchmark, estimate: Estimate, alpha: float, margin: float) -> Row:

@@ -40,6 +40,7 @@ class VerdictTable:
     rows: list[Row]
     notes: list[str]
     clocks: tuple[str, str]  # on each side: locked, steady, varying or unknown
+    new_runs_failed: bool
 
     def to_list(self) -> list[dict[str, Any]]:
         return [asdict(row) | {"notes": self.notes} for row in self.rows]

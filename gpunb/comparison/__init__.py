@@ -1,8 +1,9 @@
 """Is the new version faster? Verdicts for live functions and for stored samples."""
 
 from gpunb.comparison.live import compare
+from gpunb.comparison.outputs import difference
 from gpunb.comparison.stored import compare_samples
 from gpunb.comparison.sweeping import Sweep, sweep
 from gpunb.comparison.verdict import Comparison
 
-__all__ = ["Comparison", "Sweep", "compare", "compare_samples", "sweep"]
+__all__ = ["Comparison", "Sweep", "compare", "compare_samples", "difference", "sweep"]

@@ -42,12 +42,12 @@ class Blocks:
         for side in _ORDERS[self._rng.integers(2)]:
             self.samples[side].append(self._samplers[side]())
 
-    def estimate(self, tame: bool = True) -> Estimate:
+    def estimate(self) -> Estimate:
         """The mean of the blocks' log ratios, with outliers pulled in as Huber does."""
         base, new = (np.reshape(side, (-1, 2)).mean(axis=1) for side in self.samples)
         ratios, seconds = np.log(new / base), float(max(np.median(base), np.median(new)))
         tamed = ratios
-        if tame and len(ratios) >= _LEAST_TO_TAME:
+        if len(ratios) >= _LEAST_TO_TAME:
             middle = np.median(ratios)
             deviation = 1.4826 * np.median(np.abs(ratios - middle))
             # A coarse timer shows a small change as a rare whole step, which is no outlier.

@@ -1,5 +1,6 @@
 """`compare`: two functions, interleaved in this process until there is a verdict."""
 
+import contextlib
 import dataclasses
 import math
 import time
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpunb.comparison.interleaving import LEAST_BLOCKS, Blocks
-from gpunb.comparison.outputs import require_equal
+from gpunb.comparison.outputs import ATOL, RTOL, Outputs, OutputsDiffer
 from gpunb.comparison.verdict import (
     CONFIDENCE,
     FAST,
@@ -17,10 +18,11 @@ from gpunb.comparison.verdict import (
     SLOW,
     Comparison,
     checked_rule,
+    tail_note,
 )
 from gpunb.device import Device, resolve_device
 from gpunb.device.info import monitor_for
-from gpunb.errors import real_number
+from gpunb.errors import InputError, real_number, require_functions
 from gpunb.timing import Measurement, measure, stopping
 from gpunb.timing.gpu import COARSEST_STEP, RESOLUTION, GpuTimer, Work
 from gpunb.timing.samplers import EventSampler, NoGpuWork, Unholdable, WallSampler, nothing
@@ -28,6 +30,7 @@ from gpunb.timing.throttling import ClockLog
 
 _HOST_RESOLUTION = 1e-9
 _PILOT_SECONDS = 0.005
+_THROTTLED = 0.75
 _WALL_BLOCKS = 12
 _WALL_SECONDS = 0.05
 
@@ -43,8 +46,8 @@ def compare(
     confidence: float = CONFIDENCE,
     max_time: float = 2.0,
     check: bool | Callable[[], Any] = False,
-    rtol: float = 1e-5,
-    atol: float = 1e-8,
+    rtol: float = RTOL,
+    atol: float = ATOL,
 ) -> Comparison:
     """Whether `new_fn` is FAST, SLOW or the SAME as `base_fn`, or that it is still AMBIGUOUS.
 
@@ -58,27 +61,65 @@ def compare(
     seconds = real_number("max_time", max_time, 0)
     chosen = resolve_device(device)
     functions = (base_fn, new_fn)
-    # These refuse bad arguments, and find out how each function can be timed.
+    require_functions(base_fn=base_fn, new_fn=new_fn, setup=nothing if setup is None else setup)
+    with chosen.use():
+        notes = _check_outputs(functions, setup, chosen, check, (rtol, atol))
+    # These find out how each function can be timed.
     pilots = [
         measure(fn, mode=mode, setup=setup, device=chosen, max_time=_PILOT_SECONDS)
         for fn in functions
     ]
-    if all(pilot.source == "cpu" for pilot in pilots):
+    if chosen.is_gpu and all(pilot.source == "cpu" for pilot in pilots):
+        notes.append(
+            f"Neither function launched anything on {chosen.name}, so these are host times. "
+            'Pass device="cpu", or the card that they use.'
+        )
         chosen = resolve_device("cpu")
     with chosen.use():
-        pair = _Pair(functions, setup or nothing, chosen, mode)
-        if check:
-            tolerances = real_number("rtol", rtol, 0), real_number("atol", atol, 0)
-            require_equal(
-                pair.output_of(base_fn, check), pair.output_of(new_fn, check), *tolerances
-            )
+        pair, result = _Pair(functions, setup or nothing, chosen, mode), None
         calls = min(pilot.calls_per_sample for pilot in pilots)
         if chosen.is_gpu and all(p.source == "gpu" and p.mode != "wall" for p in pilots):
-            try:
-                return pair.by_events(calls, rule, seconds)
-            except (NoGpuWork, Unholdable):
-                pass
-        return pair.by_wall_clock(1 if chosen.is_gpu else calls, rule, seconds)
+            with contextlib.suppress(NoGpuWork, Unholdable):
+                result = pair.by_events(calls, rule, seconds)
+        result = result or pair.by_wall_clock(1 if chosen.is_gpu else calls, rule, seconds)
+    result.warnings.extend(notes)
+    return result
+
+
+def _check_outputs(
+    functions: tuple[Work, Work],
+    setup: Work | None,
+    device: Device,
+    check: bool | Callable[[], Any],
+    tolerances: tuple[float, float],
+) -> list[str]:
+    """Raises if they differ. Returns any reason to doubt that they agree."""
+    if check is False or check is None:
+        return []
+    if check is not True:
+        require_functions(check=check)
+
+    def outputs(fn: Work) -> Outputs:
+        (setup or nothing)()
+        result = fn()
+        if device.is_gpu:
+            device.xp.cuda.runtime.deviceSynchronize()
+        if callable(check):
+            result = check()
+            if isinstance(result, bool | np.bool_):
+                raise InputError("check must give the outputs, as in check=lambda: y, not a bool.")
+        return Outputs(result)
+
+    # New goes first, so that it cannot pass on what base left in a buffer.
+    new, base = outputs(functions[1]), outputs(functions[0])
+    if fault := new.difference_from(base, *tolerances):
+        raise OutputsDiffer(fault)
+    if setup or not new.shares_memory(base):
+        return []
+    return [
+        "Both write to one buffer, so values that one leaves unwritten may have passed the check. "
+        "Clear the buffer in setup."
+    ]
 
 
 class _Pair:
@@ -92,15 +133,6 @@ class _Pair:
             self._timer = GpuTimer()
             self._wait = self._timer.synchronize
             self._flush = self._timer.flush_l2 if mode == "cold" else nothing
-
-    def output_of(self, fn: Work, check: bool | Callable[[], Any]) -> Callable[[], Any]:
-        def output() -> Any:
-            self._setup()
-            returned = fn()
-            self._wait()
-            return check() if callable(check) else returned
-
-        return output
 
     def by_events(self, calls: int, rule: tuple[float, float], seconds: float) -> Comparison:
         samplers = [
@@ -167,16 +199,16 @@ class _Pair:
             )
             for samples, log in zip(blocks.samples, logs, strict=True)
         )
-        result = Comparison.of(
-            estimate, (margin, spent), (sampled, "s of sampling (max_time)"), (base, new), []
-        )
-        untamed = blocks.estimate(tame=False)
-        if untamed.verdict(margin, alpha) in {FAST, SLOW} - {result.verdict}:
-            result.warnings.append(
-                f"The verdict is about typical calls. With the unusual ones counted, the time "
-                f"changed by {math.expm1(untamed.centre):+.1%}. Look at .base and .new."
+        doubts = tail_note(math.exp(estimate.centre), new.samples.mean() / base.samples.mean())
+        if max(base.median, new.median) < overhead / 10:
+            doubts.append("Both are too close to an empty kernel to tell. Give them more work.")
+        if any(log.throttled(_THROTTLED)[1] for log in logs):
+            doubts.append(
+                f"Some samples ran below {_THROTTLED:.0%} of the top SM clock. Both functions "
+                "shared that, even if only one caused it; time each alone with measure."
             )
-        return result
+        data = sampled, "s of sampling (max_time)"
+        return Comparison.of(estimate, (margin, spent), data, (base, new), doubts)
 
     def _wall_time_objection(self, verdict: str, margin: float) -> list[str]:
         base, new = self._wall_samplers(1)

@@ -1,56 +1,85 @@
 """Checks that two functions compute the same thing, before their speeds are compared."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from gpunb.errors import CheckFailed, InputError
+from gpunb.errors import CheckFailed, InputError, real_number
+
+RTOL, ATOL = 1e-5, 1e-8
 
 
 class OutputsDiffer(CheckFailed, ValueError):
     """The two functions being compared disagree."""
 
 
-def copy_to_host(output: Any, place: str = "output") -> dict[str, np.ndarray]:
-    """Every array in `output`. They are copies, because both functions may write to one buffer."""
-    if isinstance(output, Mapping | tuple) or (
-        isinstance(output, list) and any(hasattr(item, "shape") and item.shape for item in output)
-    ):
-        items = output.items() if isinstance(output, Mapping) else enumerate(output)
-        parts = [copy_to_host(item, f"{place}[{key!r}]") for key, item in items]
-        return {name: array for part in parts for name, array in part.items()}
-    if hasattr(output, "detach"):  # a PyTorch tensor
-        output = output.detach().cpu()
-        output = (
-            output.float() if output.is_floating_point() and output.element_size() < 4 else output
-        )
-        output = output.numpy()
-    array = np.array(output.get() if hasattr(output, "__cuda_array_interface__") else output)
+class Outputs:
+    """Copies of the arrays in a result, because the next call may write to the same buffer."""
+
+    def __init__(self, result: Any) -> None:
+        # Kept alive, or an allocator would hand their memory, answer and all, to the next call.
+        self._originals = dict(_parts(result, "output"))
+        self._copies = {name: _on_host(part, name) for name, part in self._originals.items()}
+
+    def shares_memory(self, other: "Outputs") -> bool:
+        mine, theirs = (set(map(_address, side._originals.values())) for side in (self, other))
+        return any(mine & theirs)
+
+    def difference_from(self, base: "Outputs", rtol: float, atol: float) -> str:
+        rtol, atol = real_number("rtol", rtol, 0), real_number("atol", atol, 0)
+        shapes = [{name: a.shape for name, a in side._copies.items()} for side in (base, self)]
+        if shapes[0] != shapes[1]:
+            return f"The outputs have different shapes: {shapes[0]} and {shapes[1]}."
+        for name, wanted in base._copies.items():
+            got = self._copies[name]
+            exact = wanted.dtype.kind in "iub" and got.dtype.kind in "iub"
+            # Asking what is close, not what is far, makes NaN fail.
+            close = np.asarray(got == wanted if exact else np.isclose(got, wanted, rtol, atol))
+            if not close.all():
+                first = tuple(map(int, np.unravel_index(close.argmin(), close.shape)))
+                return (
+                    f"{close.size - close.sum():,} of {close.size:,} values of the {name} differ; "
+                    f"at {first}, base gives {wanted[first]} and new {got[first]}. Mend the code, "
+                    "or raise rtol or atol."
+                )
+        return ""
+
+
+def difference(
+    base: Callable[[], Any], new: Callable[[], Any], *, rtol: float = RTOL, atol: float = ATOL
+) -> str:
+    """Calls both, and says how what they return differs. It is empty if they agree."""
+    # New goes first, so that it cannot pass on what base left in a buffer.
+    return Outputs(new()).difference_from(Outputs(base()), rtol, atol)
+
+
+def _parts(result: Any, place: str) -> Iterator[tuple[str, Any]]:
+    holds_arrays = isinstance(result, list) and any(getattr(item, "shape", ()) for item in result)
+    if holds_arrays or isinstance(result, Mapping | tuple):
+        for key, item in result.items() if isinstance(result, Mapping) else enumerate(result):
+            yield from _parts(item, f"{place}[{key!r}]")
+    else:
+        yield place, result
+
+
+def _on_host(part: Any, place: str) -> np.ndarray:
+    if hasattr(part, "detach"):  # a PyTorch tensor, perhaps of a type that NumPy lacks
+        narrow = part.is_floating_point() and part.element_size() < 4
+        part = (part.float() if narrow else part).detach().cpu().numpy()
+    array = np.array(part.get() if hasattr(part, "__cuda_array_interface__") else part)
     if array.dtype.kind not in "fiubc":
         raise InputError(
-            f"The {place} is {type(output).__name__}, so there is nothing to check. Return arrays, "
+            f"The {place} is {type(part).__name__}, so there is nothing to check. Return arrays, "
             "or pass a function that gives them, as in check=lambda: y."
         )
-    return {place: array}
+    return array
 
 
-def require_equal(
-    base: Callable[[], Any], new: Callable[[], Any], rtol: float, atol: float
-) -> None:
-    expected, found = copy_to_host(base()), copy_to_host(new())
-    shapes = [{name: array.shape for name, array in side.items()} for side in (expected, found)]
-    if shapes[0] != shapes[1]:
-        raise OutputsDiffer(f"The outputs have different shapes: {shapes[0]} and {shapes[1]}.")
-    for name, wanted in expected.items():
-        got = found[name]
-        exact = wanted.dtype.kind in "iub" and got.dtype.kind in "iub"
-        # Asking what is close, not what is far, makes NaN fail.
-        close = np.asarray(got == wanted if exact else np.isclose(got, wanted, rtol, atol))
-        if not close.all():
-            first = tuple(map(int, np.unravel_index(close.argmin(), close.shape)))
-            raise OutputsDiffer(
-                f"{close.size - close.sum():,} of {close.size:,} values of the {name} differ; at "
-                f"{first}, base gives {wanted[first]} and new {got[first]}. Mend the code, or "
-                "raise rtol or atol."
-            )
+def _address(part: Any) -> int:
+    """0 for what has none."""
+    if hasattr(part, "data_ptr"):
+        return int(part.data_ptr())
+    if hasattr(part, "__cuda_array_interface__"):
+        return int(part.data.ptr)
+    return part.ctypes.data if isinstance(part, np.ndarray) else 0

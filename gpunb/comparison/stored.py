@@ -8,7 +8,7 @@ import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from gpunb.comparison.verdict import (
     Comparison,
     Estimate,
     checked_rule,
+    tail_note,
 )
 from gpunb.errors import InputError, real_number
 from gpunb.timing import Measurement
@@ -45,6 +46,7 @@ class Process:
     varied: bool = True
     clock: float | None = None  # the mean SM clock
     on_host: bool = False  # timed by the host's clock
+    tail: float = 1.0  # the plain mean over the trimmed one
 
     @classmethod
     def of(cls, samples: np.ndarray, clock: float | None = None) -> "Process":
@@ -60,7 +62,8 @@ class Process:
         means = tamed[: len(samples) // count * count].reshape(count, -1).mean(axis=1)
         # Clipped samples vary less than the trimmed mean does.
         error = means.std(ddof=1) / math.sqrt(count) * len(samples) / len(kept)
-        return cls(centre, float(error), bool(kept[0] < kept[-1]), clock)
+        tail = float(samples.mean()) / centre
+        return cls(centre, float(error), bool(kept[0] < kept[-1]), clock, tail=tail)
 
     @classmethod
     def of_measurement(cls, measurement: Measurement) -> "Process":
@@ -90,7 +93,9 @@ def estimate_change(
     variances, degrees = [], []
     for side, values in zip((base, new), logs, strict=True):
         if len(side) > 1:
-            variances.append(float(values.var(ddof=1)) / len(side))
+            # Processes that agree better than their own samples allow do so by luck.
+            within = median(p.error**2 if math.isfinite(p.error) else 0 for p in side)
+            variances.append(max(float(values.var(ddof=1)), within) / len(side))
             degrees.append(len(side) - 1.0)
         else:
             assumed = (side[0].usual_noise if noise is None else noise) ** 2
@@ -110,7 +115,7 @@ def estimate_change(
     return Estimate(
         float(logs[1].mean() - logs[0].mean()),
         math.sqrt(total),
-        1 / shares if shares else 1e9,
+        1 / shares if shares else math.inf,
         resolution / math.exp(max(side.mean() for side in logs)),
         clock_change,
     )
@@ -126,6 +131,12 @@ def suite_alphas(
         changed = [p for p in undecided if estimates[p].verdict(margin, step) in (FAST, SLOW)]
         alphas |= dict.fromkeys(changed or undecided, step)
     return [alphas[place] for place in range(len(estimates))]
+
+
+def tails_note(base: Sequence[Process], new: Sequence[Process], estimate: Estimate) -> list[str]:
+    before, after = (median(process.tail for process in side) for side in (base, new))
+    ratio = math.exp(estimate.centre)
+    return tail_note(ratio, ratio * after / before)
 
 
 def one_run_note(base_runs: int, new_runs: int) -> list[str]:
@@ -184,11 +195,12 @@ def compare_samples(
         )
         pooled.append(Measurement(np.concatenate(samples), "stored", "recorded", "samples"))
     base, new = processes
+    estimate = estimate_change(base, new, noise)
     result = Comparison.of(
-        estimate_change(base, new, noise),
+        estimate,
         rule,
         (min(len(base), len(new)), "runs a side"),
         (pooled[0], pooled[1]),
-        one_run_note(len(base), len(new)),
+        one_run_note(len(base), len(new)) + tails_note(base, new, estimate),
     )
     return dataclasses.replace(result, reason=" ".join([result.reason, *result.warnings]))

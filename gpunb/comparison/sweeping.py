@@ -15,7 +15,8 @@ import pandas as pd
 
 from gpunb import charts
 from gpunb.comparison.live import compare
-from gpunb.comparison.verdict import Comparison
+from gpunb.comparison.outputs import ATOL, RTOL
+from gpunb.comparison.verdict import CONFIDENCE, MARGIN, Comparison
 from gpunb.device import Device, resolve_device
 from gpunb.errors import InputError, suggest
 from gpunb.timing import Measurement, measure
@@ -110,34 +111,40 @@ def sweep(
     mode: str = "cold",
     device: str | Device = "auto",
     max_time: float = 1.0,
+    setup: Work | None = None,
+    margin: float = MARGIN,
+    confidence: float = CONFIDENCE,
     check: bool = False,
+    rtol: float = RTOL,
+    atol: float = ATOL,
     **axes: Iterable[Any],
 ) -> Sweep:
     """Call `make_case(**point)` at each point of the axes, and time the `{name: fn}` it returns.
 
     With `baseline`, the name of one contender, each of the others is compared with it, and with
     `check` must return the same. A point or a contender that runs out of memory is noted.
+    The other options are those of `compare`.
     """
     grid = _checked_grid(make_case, axes)
     if check and baseline is None:
         raise InputError("check needs a baseline to check against. Name one contender as baseline.")
     chosen = resolve_device(device)
-    options: dict[str, Any] = {"mode": mode, "device": chosen, "max_time": max_time}
+    timing: dict[str, Any] = {"mode": mode, "device": chosen, "max_time": max_time, "setup": setup}
+    rule: dict[str, Any] = {"margin": margin, "confidence": confidence}
+    rule |= {"check": check, "rtol": rtol, "atol": atol}
     results: list[tuple[Point, Measurement | Comparison | None]] = []
 
     def run_point(point: Point) -> None:
         contenders = _unless_out_of_memory(lambda: _checked(make_case(**point), baseline))
         if contenders is None:
             results.append((point | {"contender": None}, None))
-        for name, fn in (contenders or {}).items():
-            attempt: Callable[[], Any]
-            if baseline in (None, name):
-                attempt = functools.partial(measure, fn, **options)
-            else:
-                attempt = functools.partial(
-                    compare, contenders[baseline], fn, check=check, **options
-                )
-            results.append((point | {"contender": name}, _unless_out_of_memory(attempt)))
+            return
+        judge: Callable[[Work], Any] = functools.partial(measure, **timing)
+        for name in sorted(contenders, key=lambda name: name != baseline):
+            result = _unless_out_of_memory(functools.partial(judge, contenders[name]))
+            results.append((point | {"contender": name}, result))
+            if name == baseline and result:  # If it did not fit, the others are measured alone.
+                judge = functools.partial(compare, contenders[name], **timing, **rule)
 
     with chosen.use():
         for values in itertools.product(*grid.values()):

@@ -63,7 +63,9 @@ class Estimate:
         room = max(self._room(margin), min(self.error * 2 / 3, math.log1p(margin)))
         factor = 1.1
         while factor < _MOST_DATA:
-            degrees = (self.degrees + 1) * factor - 1
+            # Noise that is assumed for single runs will have to be measured from the new ones.
+            assumed = math.isinf(self.degrees)
+            degrees = 2 * (factor - 1) if assumed else (self.degrees + 1) * factor - 1
             if Estimate(0, self.error / math.sqrt(factor), degrees, self.floor).reach(alpha) < room:
                 return factor
             factor *= 1.1
@@ -82,6 +84,15 @@ class Estimate:
 def describe_interval(interval: tuple[float, float]) -> str:
     low, high = interval
     return f"{low - 1:+.2%} to {high - 1:+.2%}" if high < 1e6 else "precision unknown"
+
+
+def tail_note(ratio: float, ratio_of_means: float) -> list[str]:
+    if abs(math.log(ratio_of_means / ratio)) < 0.1:
+        return []
+    return [
+        f"The verdict is about typical calls. With the unusual ones counted, the mean time changed "
+        f"by {ratio_of_means - 1:+.0%}; look at the samples."
+    ]
 
 
 def explain(estimate: Estimate, margin: float, alpha: float, amount: float, unit: str) -> str:

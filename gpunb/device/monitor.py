@@ -4,8 +4,10 @@ from typing import Any
 
 import pynvml
 
+# NVML has no flag for locked clocks, but gives a user's setting as the reason for them.
+LOCKED_CLOCKS = "application clocks"
 _THROTTLE_REASONS = {
-    0x2: "application clocks",
+    0x2: LOCKED_CLOCKS,
     0x4: "power cap",
     0x8: "hardware slowdown",
     0x10: "sync boost",

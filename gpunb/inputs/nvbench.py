@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,12 @@ class State:
 
 def is_nvbench(document: Any) -> bool:
     return isinstance(document, dict) and {"benchmarks", "devices"} <= document.keys()
+
+
+def program_of(document: dict[str, Any]) -> str:
+    meta = document.get("meta")
+    argv = meta.get("argv") if isinstance(meta, dict) else None
+    return PureWindowsPath(str(argv[0])).name if argv and isinstance(argv, list) else ""
 
 
 def read_states(document: dict[str, Any], file: Path) -> list[State]:
@@ -69,34 +75,34 @@ def _state(name: str, device: dict[str, Any], state: dict[str, Any], file: Path)
         raise InputError(f"{file}: the mean time of {name} is {mean}. Measure it again.")
     deviation = number("time/gpu/stdev/relative")
     deviation = deviation if deviation is not None and deviation >= 0 else math.inf
-    samples = (
-        _samples(summaries.get("nv/json/bin:nv/cold/sample_times", {}), file) if mean else None
-    )
+    reference = summaries.get("nv/json/bin:nv/cold/sample_times", {})
+    samples = _samples(reference, file, mean) if mean else None
     clock = number("sm_clock_rate/mean")
     clock = clock if clock and 0 < clock < math.inf else None
     count = max(int(number("sample_size") or 1), 1)
     return State(name, device, mean, deviation, count, clock, samples)
 
 
-def _samples(reference: dict[str, Any], file: Path) -> np.ndarray | None:
+def _samples(reference: dict[str, Any], file: Path, mean: float) -> np.ndarray | None:
     if not reference.get("filename"):
         return None
-    written = PurePosixPath(reference["filename"].replace("\\", "/"))
-    # The folder that goes with this file comes first: a renamed copy of another run's JSON still
-    # names that run's samples.
-    places = [
-        file.with_name(f"{file.name}-bin") / written.name,
-        file.parent / written,
-        file.parent.joinpath(*written.parts[-2:]),
-        file.parent.parent / written,
-    ]
-    found = next((place for place in places if place.is_file()), None)
-    if not found:
-        return None
-    count = int(reference["size"])
-    if found.stat().st_size != 4 * count or count > _MOST_SAMPLES:
-        raise InputError(
-            f"{found} has {found.stat().st_size:,} bytes, where {file.name} promises {count:,} "
-            "samples of 4. Copy it again, or remove its folder to compare means alone."
-        )
-    return np.fromfile(found, "<f4").astype(float)
+    written, count = PurePosixPath(reference["filename"].replace("\\", "/")), int(reference["size"])
+
+    def read(place: Path) -> np.ndarray | None:
+        whole = place.is_file() and place.stat().st_size == 4 * count <= 4 * _MOST_SAMPLES
+        return np.fromfile(place, "<f4").astype(float) if whole and count else None
+
+    own = file.with_name(f"{file.name}-bin") / written.name
+    if own.is_file():
+        if (samples := read(own)) is None:
+            raise InputError(
+                f"{own} has {own.stat().st_size:,} bytes, where {file.name} promises {count:,} "
+                "samples of 4. Copy it again, or remove its folder to compare means alone."
+            )
+        return samples
+    # A renamed copy of the JSON names a folder that a later run may have overwritten.
+    beside = file.parent.joinpath(*written.parts[-2:])
+    for samples in map(read, (file.parent / written, beside, file.parent.parent / written)):
+        if samples is not None and math.isclose(samples.mean(), mean, rel_tol=1e-4):
+            return samples
+    return None

@@ -11,7 +11,7 @@ import numpy as np
 from gpunb.device import Device, resolve_device
 from gpunb.device.info import monitor_for
 from gpunb.display import quantity
-from gpunb.errors import InputError, real_number, suggest
+from gpunb.errors import InputError, real_number, require_functions, suggest
 from gpunb.timing import stopping
 from gpunb.timing.gpu import RESOLUTION, GpuTimer, Work
 from gpunb.timing.measurement import Measurement
@@ -62,12 +62,7 @@ def measure(
     bytes_moved, flops: the work of one call, for bandwidth and FLOP/s.
     memory: also report peak GPU memory, from one more call.
     """
-    for name, function in (("fn", fn), ("setup", nothing if setup is None else setup)):
-        if not callable(function):
-            raise InputError(
-                f"{name} must be a function, not {type(function).__name__}. "
-                "Pass `lambda: work(x)`, not `work(x)`."
-            )
+    require_functions(fn=fn, setup=nothing if setup is None else setup)
     if mode not in MODES:
         raise InputError(f"Unknown mode {mode!r}. {suggest(mode, MODES)}")
     job = _Job(

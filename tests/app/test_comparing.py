@@ -27,13 +27,13 @@ def write_side(tmp_path):
     """Made-up runs of {benchmark: seconds}. `changes` replace parts of the record."""
     template = json.loads(gpunb.start_run("mine", parameters={"n": 1}).finish().path.read_text())
 
-    def write(folder, times, runs=4, subject=old_code, **changes):
+    def write(folder, times, runs=4, subject=old_code, mode="cold", **changes):
         (tmp_path / folder).mkdir(exist_ok=True)
         for _ in range(runs):
             run = gpunb.start_run("mine", parameters={}, subject=subject, device="cpu")
             for name, seconds in times.items():
                 samples = seconds * RNG.lognormal(RNG.normal(0, 2e-4), 1e-3, 30)
-                run.add(name, gpunb.Measurement(samples, "cold", "gpu", "Card"))
+                run.add(name, gpunb.Measurement(samples, mode, "gpu", "Card"))
             made = json.loads(run.finish().path.read_text())
             record = template | {key: made[key] for key in ("run_id", "results", "subject")}
             for key, value in changes.items():
@@ -112,6 +112,52 @@ def test_verdicts_stand_for_each_device(write_side):
     assert {row.device: row.verdict for row in rows} == {"A": "FAST", "B": "SLOW"}
 
 
+def test_cases_pair_by_their_parameters(write_side):
+    for n in (1, 2):
+        base = write_side("base", {"a": n}, parameters={"n": n})
+    for n in (2, 3):
+        new = write_side("new", {"a": n}, parameters={"n": n}, software={"python": "4.0"})
+    assert "pass --allow environment.python." in command(base, new).output
+    assert verdicts(command(base, new, "--allow", "python", "--json")) == {
+        "mine n=2: a": "SAME",
+        "mine n=1: a": "MISSING",
+        "mine n=3: a": "MISSING",
+    }
+    found = verdicts(command(base, new, "--allow", "python", "--allow", "n", "--json"))
+    assert found == {"mine n=2: a": "SAME", "mine n=1 n=3: a": "SLOW"}
+    write_side("new", {"a": 4}, parameters={"n": 4})
+    assert "several ways" in command(base, new, "--allow", "python", "--allow", "n").output
+
+
+def test_cards_of_one_model_can_count_as_repeats(write_side):
+    for folder, uuid in (("base", "1"), ("base", "2"), ("new", "3")):
+        side = write_side(folder, {"a": 1}, device={"uuid": uuid})
+    (row,) = compare_runs(side.with_name("base"), side, allow=["uuid"]).rows
+    assert (row.base_runs, row.new_runs) == (8, 4)
+
+
+def test_a_waiver_leaves_no_run_unjudged(write_side):
+    base, new = write_side("base", {"a": 1}), write_side("new", {"a": 1})
+    write_side("new", {"a": 2}, software={"python": "4.0"})
+    assert [row.verdict for row in compare_runs(base, new, allow=["python"]).rows] == [
+        "SAME",
+        "SLOW",
+    ]
+
+
+def test_a_fall_back_to_the_wall_clock_is_no_missing_benchmark(write_side):
+    sides = write_side("base", {"a": 1}), write_side("new", {"a": 9}, mode="wall")
+    assert "the mode of a is cold in base and wall in new" in command(*sides).output
+    assert [command(*sides, *extra).exit_code for extra in ([], ["--allow", "mode"])] == [2, 1]
+
+
+def test_a_new_run_that_failed_fails_the_gate(write_side):
+    base, new = write_side("base", {"a": 1}), write_side("new", {"a": 1})
+    write_side("new", {"a": 1}, 1, status="failed")
+    assert [command(*sides).exit_code for sides in ((base, new), (new, base))] == [1, 0]
+    assert command(base, new, "--fail-on", "none").exit_code == 0
+
+
 def test_notes(write_side):
     base, new = write_side("base", {"a": 1}, 1), write_side("new", {"a": 1}, 1)
     write_side("new", {"a": 9}, 1, status="failed")
@@ -143,6 +189,6 @@ def test_a_kept_comparison_counts_as_two_benchmarks(project):
     sample = project / "tests/samples/comparison-v1.json"
     assert gpunb.load_runs(sample).table("verdict")["verdict"].item() == "SLOW"
     assert [row.name for row in compare_runs(sample, sample).rows] == [
-        "verdict [side=base, wall]",
-        "verdict [side=new, wall]",
+        "verdict [side=base]",
+        "verdict [side=new]",
     ]

@@ -101,9 +101,38 @@ def test_outputs_must_agree(base, new, message):
 def test_outputs_in_one_buffer_are_copied(device):
     y = gpunb.device.resolve_device(device).xp.zeros(3)
     options = {"check": lambda: y, "device": device, "max_time": 0.05}
-    assert gpunb.compare(lambda: y.fill(1), lambda: y.fill(1 + 1e-7), **options).ratio > 0
+    with pytest.raises(gpunb.CheckFailed, match="2 of 3"):
+        gpunb.compare(lambda: y.fill(1), lambda: y[:1].fill(1), **options)
+    close = gpunb.compare(lambda: y.fill(1), lambda: y.fill(1 + 1e-7), **options)
+    assert "Clear the buffer" in close.warnings[-1]
     with pytest.raises(gpunb.CheckFailed):
         gpunb.compare(lambda: y.fill(1), lambda: y.fill(2), **options)
+
+
+@pytest.mark.parametrize(
+    ("check", "message"),
+    [
+        (lambda: False, "not a bool"),
+        (np.ones(3), "a function"),
+        (lambda a, b: a == b, "no arguments"),
+    ],
+)
+def test_a_check_that_gives_no_outputs(check, message):
+    with pytest.raises(ValueError, match=message):
+        gpunb.compare(int, int, check=check, device="cpu")
+
+
+def test_rare_slow_calls_are_pointed_out():
+    calls = itertools.count()
+    result = gpunb.compare(
+        napper(1e-3), lambda: time.sleep(1e-3 if next(calls) % 15 else 0.05), device="cpu"
+    )
+    assert "mean time changed by +" in result.warnings[0]
+
+
+@pytest.mark.gpu
+def test_functions_that_leave_the_card_idle():
+    assert "host times" in gpunb.compare(int, int, max_time=0.05).warnings[-1]
 
 
 @pytest.mark.gpu
@@ -117,7 +146,7 @@ def test_spins(mode):
 def test_wall_time_can_object():
     result = gpunb.compare(lambda: probes.spin(2e-4), lambda: (time.sleep(2e-3), probes.spin(1e-4)))
     assert result.verdict == "FAST"
-    assert "Wall time says the opposite" in result.warnings[0]
+    assert "Wall time says the opposite" in " ".join(result.warnings)
 
 
 @pytest.mark.gpu

@@ -100,6 +100,22 @@ def test_a_verdict_must_hold_in_cycles_too(slower, clock, verdict):
     assert ("SM clock" in result.reason) == (verdict == "AMBIGUOUS")
 
 
+def test_rare_slow_calls_are_pointed_out():
+    steady = np.linspace(1, 1.001, 110)
+    result = compare_samples([steady] * 8, [np.where(np.arange(110) % 11, steady, 12)] * 8)
+    assert result.verdict == "SAME"
+    assert "the mean time changed by +100%" in result.reason
+
+
+def test_processes_that_agree_by_luck_prove_nothing():
+    assert compare_samples([[1, 2, 3]] * 2, [[1, 2.1, 3]] * 2).verdict == "AMBIGUOUS"
+
+
+def test_one_run_never_asks_for_just_two():
+    samples = np.linspace(1, 1.001, 30)
+    assert "About 4 runs" in compare_samples([samples], [samples * 1.04]).reason
+
+
 def test_a_suite_is_judged_in_holms_steps():
     strong, middling, null = (Estimate(z / 100, 0.01, 1e9, 0) for z in (9, 2.3, 0))
     assert suite_alphas([null, strong, middling], 0, 1, 0.05) == [0.05, 0.05 / 3, 0.025]

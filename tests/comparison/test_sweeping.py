@@ -55,6 +55,20 @@ def test_pytorch_running_out_of_memory():
     assert set(table["source"].dropna()) == {"gpu"}
 
 
+def test_the_others_are_measured_when_the_baseline_does_not_fit():
+    contenders = {"fine": int, "greedy": lambda: np.ones(2**50)}
+    result = gpunb.sweep(lambda: contenders, baseline="greedy", device="cpu", max_time=0.02)
+    assert result.table["status"].tolist() == ["out of memory", "ok"]
+
+
+def test_tolerances_reach_the_check():
+    options = {"baseline": "a", "check": True, "device": "cpu", "max_time": 0.02}
+    contenders = {"a": lambda: 1.0, "b": lambda: 1.001}
+    assert len(gpunb.sweep(lambda: contenders, rtol=0.01, **options).table) == 2
+    with pytest.raises(gpunb.CheckFailed):
+        gpunb.sweep(lambda: contenders, **options)
+
+
 def test_other_errors_are_not_swallowed():
     def broken():
         raise RuntimeError("illegal address")

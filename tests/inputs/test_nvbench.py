@@ -58,6 +58,24 @@ def test_moved_folders(sides, prefix):
     assert not any("means" in note for note in compare_runs(sides[0], renamed).notes)
 
 
+def test_a_copy_does_not_read_a_later_runs_samples(write_nvbench, tmp_path):
+    kept = shutil.copy(write_nvbench(tmp_path / "out.json", {"x": TIMES}), tmp_path / "kept.json")
+    assert verdicts(kept, write_nvbench(tmp_path / "out.json", {"x": TIMES * 1.5})) == ["SLOW"]
+
+
+def test_two_programs_are_no_repeats_of_each_other(write_nvbench, tmp_path):
+    for side, program, scale in (
+        ("a", "sum", 1),
+        ("a", "scan", 9),
+        ("b", "sum", 2),
+        ("b", "scan", 9),
+    ):
+        path = write_nvbench(tmp_path / side / f"{program}.json", {"x": TIMES * scale})
+        argv = {"meta": {"argv": [f"{side}/bin/{program}"]}}
+        path.write_text(json.dumps(json.loads(path.read_text()) | argv))
+    assert verdicts(tmp_path / "a", tmp_path / "b") == ["SAME", "SLOW"]
+
+
 def test_another_card_is_refused(sides, write_nvbench):
     write_nvbench(sides[1], {"x": TIMES}, card="Other")
     with pytest.raises(InputError, match=r"device\.name is 'Card' in base and 'Other' in new"):

@@ -13,6 +13,7 @@ import pandas as pd
 from gpunb.comparison import compare
 from gpunb.comparison.verdict import AMBIGUOUS, MARGIN, Estimate
 from gpunb.device import Device
+from gpunb.device.monitor import LOCKED_CLOCKS
 from gpunb.experiments.comparison_quality.baselines import Samples
 from gpunb.experiments.comparison_quality.kernels import BUILDS, KERNELS, Bench
 from gpunb.experiments.comparison_quality.methods import OURS, RULES, named
@@ -139,6 +140,7 @@ def run_trials(
                 "size": abs(pair.effect),
                 "seconds": time.perf_counter() - started,
                 "ratio": result.ratio,
+                "clocks_locked": LOCKED_CLOCKS in result.new.throttle_reasons,
             }
             sides = [[Samples(side.samples, side.sm_clocks)] for side in (result.base, result.new)]
             for rule in rules:

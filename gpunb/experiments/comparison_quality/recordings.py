@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from gpunb.device.monitor import LOCKED_CLOCKS
 from gpunb.display import markdown_text
 from gpunb.errors import InputError, whole_number
 from gpunb.files import bundled, write_atomically
@@ -35,7 +36,7 @@ class Recordings:
         """Markdown that says where they came from."""
         origin = markdown_text(f"{self.device['name']} on {self.date}")
         clocks = np.unique(self.clocks[np.isfinite(self.clocks)]) / 1e6
-        locked = "application clocks" in (self.device["throttle_reasons"] or ())
+        locked = LOCKED_CLOCKS in (self.device["throttle_reasons"] or ())
         span = f"{clocks[0]:.0f} to {clocks[-1]:.0f} MHz" if len(clocks) else "unknown"
         return (
             f"> **Recorded on {origin}**, in {len(self.seconds)} processes. SM clocks were "

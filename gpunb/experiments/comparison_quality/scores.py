@@ -55,7 +55,8 @@ def live_reading(trials: pd.DataFrame) -> str:
     lines = [
         f"On {markdown_text(ours['device'].iloc[0])}, `compare` raised **{alarms} false alarms in "
         f"{len(selves)}** comparisons of unchanged code. For kernels over 50 µs, {unsettled:.1%} "
-        f"were AMBIGUOUS. For kernels under 0.5 ms, the median verdict took {seconds:.2f} s.",
+        f"were AMBIGUOUS. For kernels under 0.5 ms, the median verdict took {seconds:.2f} s. "
+        f"Clocks were {'locked' if ours['clocks_locked'].any() else 'not locked'}.",
         "",
     ]
     for row in on_changed(dosed).itertuples():
