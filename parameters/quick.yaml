@@ -1,6 +1,9 @@
 # Every experiment at a size that runs anywhere.
 cases:
+  - notebook: your_code
   - notebook: retrieval
   - notebook: retrieval
     preset: sample
   - notebook: timer_accuracy
+  - notebook: comparison_quality
+    preset: small
