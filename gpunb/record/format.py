@@ -62,7 +62,7 @@ def checked(document: Any, origin: str) -> Record:
         raise InputError(f"{origin} is not a gpunb record.")
     if document.get("version") != VERSION:
         raise InputError(
-            f"{origin} has record format {document.get('version')}, and this gpunb reads "
+            f"{origin} has record format {document.get('version')!r}, and this gpunb reads "
             f"format {VERSION}. Upgrade gpunb."
         )
     if document.get("content_hash") != _content_hash(document):

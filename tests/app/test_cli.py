@@ -153,3 +153,6 @@ def test_a_wheel_runs_outside_the_checkout(project, tmp_path):
     assert done.returncode == 0, done.stdout + done.stderr
     (record,) = gpunb.load_runs(tmp_path / "o").records
     assert record["subject"][0]["revision"] is None  # It ran the wheel's code, not the checkout's.
+    # This one needs the recordings and the reference run.
+    done = command("run", "comparison_quality", "-f", "small", "-p", "device", "cpu", **installed)
+    assert done.returncode == 0, done.stdout + done.stderr

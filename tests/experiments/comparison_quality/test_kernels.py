@@ -7,11 +7,16 @@ def test_each_option_changes_the_code():
     assert len({compile_build(build, 90) for build in BUILDS}) == len(BUILDS)
 
 
+@pytest.fixture(scope="module")
+def bench():
+    """Filling its buffers is slow under racecheck."""
+    return Bench()
+
+
 @pytest.mark.gpu
 @pytest.mark.sanitize
 @pytest.mark.parametrize("build", BUILDS)
-def test_kernels_match_numpy(build):
-    bench = Bench()
+def test_kernels_match_numpy(bench, build):
     module = bench.load(build)
     for function in ("stream", "gather", "multiply_add", "cosine"):
         for count in (4, 252, 1028, 600_004):

@@ -1,0 +1,73 @@
+"""Holds gpunb's scores on the held-out recordings, so that the method cannot worsen unnoticed."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy.stats import trim_mean
+
+from gpunb import compare_samples
+from gpunb.comparison.stored import RERUN_NOISE, RERUN_NOISE_SECONDS
+from gpunb.experiments.comparison_quality import methods, scores
+from gpunb.experiments.comparison_quality.recordings import load_recordings
+from gpunb.experiments.comparison_quality.synthetic_trials import Replay
+
+
+@pytest.fixture(scope="module")
+def frozen():
+    return load_recordings("held-out")
+
+
+@pytest.fixture(scope="module")
+def replay(frozen):
+    return Replay(frozen, "level", "precision")
+
+
+@pytest.mark.parametrize(
+    ("runs", "least_same", "least_found"),
+    [(8, 0.7, {0.01: 0.78, 0.02: 0.99, 0.05: 1}), (1, 0, {0.01: 0.06, 0.02: 0.84, 0.05: 1})],
+)
+def test_one_benchmark_at_a_time(replay, runs, least_same, least_found):
+    trials = replay.trials(["gpunb"], list(least_found), runs, draws=25)
+    unchanged = scores.on_unchanged(trials).iloc[0]
+    assert unchanged["false_alarms"] == 0
+    assert unchanged["same"] >= least_same
+    assert unchanged["coverage"] >= 0.97
+    assert not scores.on_changed(trials)["reversals"].any()
+    for row in scores.on_changed(trials.query("change == 'whole'")).itertuples():
+        assert (row.detection >= least_found[row.size], row.false_same) == (True, 0), row
+
+
+def test_a_suite_of_eight(replay):
+    suites = replay.suites([0.02, 0.05], runs=8, draws=300)
+    assert suites.query("size == 0")["flagged"].item() <= 0.01
+    assert suites.query("size == 0.02 and kernel_seconds > 150e-6")["flagged"].tolist() == [1] * 4
+    assert suites.query("size == 0.05")["flagged"].tolist() == [1] * 8
+
+
+def test_processes_in_the_order_recorded(frozen):
+    """Random draws hide a slow drift of the machine. Consecutive stretches would not."""
+    for start, kernel in itertools.product(range(17), range(8)):
+        base, new = np.split(frozen.seconds[start : start + 16, kernel], 2)
+        assert compare_samples(base, new).verdict in ("SAME", "AMBIGUOUS")
+
+
+def test_the_usual_noise_is_that_of_the_tuning_recordings():
+    seconds = trim_mean(load_recordings("tuning").seconds, 0.1, axis=2)
+    allowed = np.hypot(RERUN_NOISE, RERUN_NOISE_SECONDS / seconds.mean(axis=0))
+    assert 0.8 < (np.log(seconds).std(axis=0, ddof=1) / allowed).max() < 1
+
+
+@pytest.mark.parametrize(
+    ("warm_up", "stop"), list(itertools.product(methods.WARM_UPS, methods.STOPS))
+)
+def test_every_combination_can_be_scored(frozen, warm_up, stop):
+    table = Replay(frozen, warm_up, stop).trade_off(list(methods.RULES), 0.5, runs=1, draws=1)
+    assert (table.groupby("rule")["detection"].max() == 1).tolist() == [True] * 5
+
+
+def test_mistakes(frozen, replay):
+    with pytest.raises(ValueError, match="Did you mean 'level'"):
+        Replay(frozen, "levle", "all")
+    with pytest.raises(ValueError, match="need 34 processes; there are 32"):
+        replay.trials(["gpunb"], [0.01], 17, 1)
