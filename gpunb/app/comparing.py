@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import geometric_mean
+from typing import Any
 
 from gpunb.app.benchmarks import Timing, load_sides
 from gpunb.app.matching import Match, Replicas, match_runs
@@ -131,12 +132,29 @@ def _case_name(match: Match, everything: list[Match]) -> str:
         runs = (run for other in everything for run in getattr(other, side)[:1])
         siblings = [run.conditions for run in runs if run.experiment == experiment]
         own = (getattr(match, side) or match.base or match.new)[0].conditions
-        for field, value in own.items():
-            if field != "device.name" and any(
-                s.get(field) != siblings[0].get(field) for s in siblings
-            ):
-                labels.append(f"{field.removeprefix('parameters.')}={value}")
+        labels += [
+            f"{field.removeprefix('parameters.')}={own.get(field)}"
+            for field in _telling_fields(siblings)
+            if field != "device.name"  # It has a column of its own.
+        ]
     return " ".join([experiment, *dict.fromkeys(labels)])
+
+
+def _telling_fields(cases: list[dict[str, Any]]) -> list[str]:
+    """Just enough of them to tell the cases apart. Short parameters serve best."""
+
+    def distinct(fields: list[str]) -> int:
+        return len({repr([case.get(field) for field in fields]) for case in cases})
+
+    def obscurity(field: str) -> tuple[bool, bool, int]:
+        length = max(len(f"{field}{case.get(field)}") for case in cases)
+        return field != "device.name", not field.startswith("parameters."), length
+
+    kept = list(dict.fromkeys(field for case in cases for field in case))
+    for field in sorted(kept, key=obscurity, reverse=True):
+        if distinct(rest := [other for other in kept if other != field]) == distinct(kept):
+            kept = rest
+    return kept
 
 
 def _row(benchmark: _Benchmark, estimate: Estimate, alpha: float, margin: float) -> Row:
