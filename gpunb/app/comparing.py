@@ -1,8 +1,10 @@
 """`gpunb compare`: a verdict for every benchmark in two sets of stored runs."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from statistics import geometric_mean
 from typing import Any
 
@@ -26,17 +28,16 @@ class _Benchmark:
     def has_samples(self) -> bool:
         return all(timing.typical for timing in self.base + self.new)
 
-    def processes(self, side: list[Timing]) -> list[stored.Process]:
-        """A mean is never compared with a trimmed mean."""
-        chosen = (timing.typical if self.has_samples else timing.mean for timing in side)
-        return [process for process in chosen if process]
-
-    def estimate(self, noise: float | None) -> Estimate:
-        return stored.estimate_change(self.processes(self.base), self.processes(self.new), noise)
+    @functools.cached_property
+    def processes(self) -> tuple[list[stored.Process], list[stored.Process]]:
+        """Base's and new's. A mean is never compared with a trimmed mean."""
+        chosen = attrgetter("typical" if self.has_samples else "mean")
+        base, new = (list(filter(None, map(chosen, side))) for side in (self.base, self.new))
+        return base, new
 
     def notes(self, estimate: Estimate, any_mode: bool) -> list[str]:
         """Raises if it was timed in different ways, unless `any_mode`."""
-        tails = stored.tails_note(self.processes(self.base), self.processes(self.new), estimate)
+        tails = stored.tails_note(*self.processes, estimate)
         notes = [f"{self.name}: {note}" for note in tails]
         base, new = (sorted({timing.mode for timing in side}) for side in (self.base, self.new))
         if len({*base, *new}) == 1:
@@ -68,14 +69,15 @@ def compare_runs(
     noise = None if noise is None else real_number("noise", noise, 0, 1)
     before, after = load_sides(base, new)
     matches = match_runs(before.runs, after.runs, allow)
-    benchmarks = [benchmark for match in matches for benchmark in _benchmarks(match, matches)]
+    cases = zip(matches, _case_names(matches) if len(matches) > 1 else [""], strict=True)
+    benchmarks = [benchmark for match, name in cases for benchmark in _benchmarks(match, name)]
     paired = [benchmark for benchmark in benchmarks if benchmark.base and benchmark.new]
     if not paired:
         sides = [
             next((b.name for b in benchmarks if getattr(b, s)), "nothing") for s in ("base", "new")
         ]
         raise InputError(f"No benchmark is on both sides. Base has {sides[0]}, and new {sides[1]}.")
-    estimates = [benchmark.estimate(noise) for benchmark in paired]
+    estimates = [stored.estimate_change(*benchmark.processes, noise) for benchmark in paired]
     notes = [*before.notes, *after.notes, *(note for match in matches for note in _notes(match))]
     for benchmark, estimate in zip(paired, estimates, strict=True):
         notes += benchmark.notes(estimate, "mode" in allow)
@@ -104,8 +106,7 @@ def compare_runs(
     )
 
 
-def _benchmarks(match: Match, everything: list[Match]) -> list[_Benchmark]:
-    prefix = _case_name(match, everything) if len(everything) > 1 else ""
+def _benchmarks(match: Match, prefix: str) -> list[_Benchmark]:
     device = " → ".join(
         dict.fromkeys(str(run.conditions["device.name"]) for run in match.base + match.new)
     )
@@ -124,20 +125,25 @@ def _benchmarks(match: Match, everything: list[Match]) -> list[_Benchmark]:
     ]
 
 
-def _case_name(match: Match, everything: list[Match]) -> str:
+def _case_names(matches: list[Match]) -> Iterator[str]:
     """Runs of one experiment are told apart by the conditions that vary within a side."""
-    experiment = (match.base or match.new)[0].experiment
-    labels = []
-    for side in ("base", "new"):
-        runs = (run for other in everything for run in getattr(other, side)[:1])
-        siblings = [run.conditions for run in runs if run.experiment == experiment]
-        own = (getattr(match, side) or match.base or match.new)[0].conditions
-        labels += [
-            f"{field.removeprefix('parameters.')}={own.get(field)}"
-            for field in _telling_fields(siblings)
-            if field != "device.name"  # It has a column of its own.
-        ]
-    return " ".join([experiment, *dict.fromkeys(labels)])
+
+    @functools.cache
+    def fields(experiment: str, side: str) -> list[str]:
+        runs = (run for match in matches for run in getattr(match, side)[:1])
+        telling = _telling_fields([run.conditions for run in runs if run.experiment == experiment])
+        return [field for field in telling if field != "device.name"]  # It has its own column.
+
+    for match in matches:
+        experiment = (match.base or match.new)[0].experiment
+        labels = []
+        for side in ("base", "new"):
+            own = (getattr(match, side) or match.base or match.new)[0].conditions
+            labels += [
+                f"{field.removeprefix('parameters.')}={own.get(field)}"
+                for field in fields(experiment, side)
+            ]
+        yield " ".join([experiment, *dict.fromkeys(labels)])
 
 
 def _telling_fields(cases: list[dict[str, Any]]) -> list[str]:
@@ -158,7 +164,7 @@ def _telling_fields(cases: list[dict[str, Any]]) -> list[str]:
 
 
 def _row(benchmark: _Benchmark, estimate: Estimate, alpha: float, margin: float) -> Row:
-    base, new = benchmark.processes(benchmark.base), benchmark.processes(benchmark.new)
+    base, new = benchmark.processes
     runs, verdict = min(len(base), len(new)), estimate.verdict(margin, alpha)
     return Row(
         benchmark.name,

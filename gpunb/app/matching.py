@@ -41,7 +41,8 @@ def match_runs(base: list[StoredRun], new: list[StoredRun], allow: Sequence[str]
 def _match(bases: list[Replicas], news: list[Replicas], waivable: set[str]) -> list[Match]:
     """For one experiment. A set of runs goes by its place in its list."""
     places = itertools.product(range(len(bases)), range(len(news)))
-    apart = {(b, n): _differences(bases[b], news[n]) for b, n in places}
+    before, after = ([_conditions_as_text(runs) for runs in side] for side in (bases, news))
+    apart = {(b, n): _differences(before[b], after[n]) for b, n in places}
     fitting = [pair for pair in apart if apart[pair].keys() <= waivable]
     lone_bases, lone_news = set(range(len(bases))), set(range(len(news)))
     matches = []
@@ -97,12 +98,15 @@ def _replicas(runs: list[StoredRun], waivable: set[str]) -> list[Replicas]:
     return list(groups.values())
 
 
-def _differences(base: Replicas, new: Replicas) -> Differences:
-    def values(side: Replicas, field: str) -> str:
-        return " or ".join(sorted({repr(run.conditions.get(field)) for run in side}))
+def _conditions_as_text(runs: Replicas) -> dict[str, str]:
+    return {
+        field: " or ".join(sorted({repr(run.conditions.get(field)) for run in runs}))
+        for field in runs[0].conditions
+    }
 
-    fields = base[0].conditions | new[0].conditions
-    pairs = {field: (values(base, field), values(new, field)) for field in fields}
+
+def _differences(base: dict[str, str], new: dict[str, str]) -> Differences:
+    pairs = {field: (base.get(field, "None"), new.get(field, "None")) for field in base | new}
     return {field: f"{a} in base and {b} in new" for field, (a, b) in pairs.items() if a != b}
 
 
