@@ -38,8 +38,8 @@ def smallest_found(changed: pd.DataFrame) -> pd.Series:
 
 
 def as_percent(scores: pd.DataFrame) -> pd.DataFrame:
-    shown = scores.drop(columns=["run_id", "experiment", "device", "source"], errors="ignore")
-    for name in shown.columns.intersection([*RATES, "size", "flagged", "effect", "bend"]):
+    shown = scores.copy()
+    for name in shown.columns.intersection([*RATES, "size"]):
         shown[name] = shown[name].map(lambda rate: "" if pd.isna(rate) else f"{rate:.1%}")
     return shown.round(4).set_index(shown.columns[0])
 

@@ -62,14 +62,10 @@ def recall_chart(recall: pd.DataFrame) -> alt.TopLevelMixin:
     names = {"recall": "float64, same formula", "cosine_overlap": "plain cosine"}
     medians = ours.groupby("n")[list(names)].median().rename(columns=names).reset_index()
     data = medians.melt("n", var_name="reference", value_name="share")
-    series = charts.series("reference", names.values())
     y = alt.Y("share:Q", title="top K found (fraction)").scale(domain=[0, 1])
     base = alt.Chart(data, height=160).encode(x=_size_axis(data), y=y)
-    return alt.layer(
-        base.mark_line().encode(color=series["color"]),
-        base.mark_point(size=90, opacity=1).encode(**series),  # hollow, as the two can coincide
-        title=charts.title("Agreement with two references", ours, _workload(ours)),
-    )
+    title = charts.title("Agreement with two references", ours, _workload(ours))
+    return charts.lines(base, "reference", names.values(), title, size=90)
 
 
 def summary_charts(runs: Runs) -> list[alt.TopLevelMixin]:
