@@ -1,5 +1,6 @@
 """The decision rules that gpunb's is scored against. Each sees the two sides' samples pooled."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ class Samples:
     seconds: np.ndarray
     clocks: np.ndarray  # Hz, one for each sample; NaN or empty where unknown
 
+    @functools.cached_property
     def process(self) -> Process:
         """As gpunb's own rule sees them."""
         return Process.of(self.seconds, mean_clock(self.clocks))

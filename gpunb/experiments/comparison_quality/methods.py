@@ -51,7 +51,7 @@ def _until_quiet(samples: np.ndarray) -> int:
 
 
 def _ours(base: Sequence[Samples], new: Sequence[Samples], margin: float = MARGIN) -> Decision:
-    before, after = ([run.process() for run in side] for side in (base, new))
+    before, after = ([run.process for run in side] for side in (base, new))
     estimate = estimate_change(before, after)
     return estimate.verdict(margin, 1 - CONFIDENCE), estimate.interval(1 - CONFIDENCE)
 

@@ -69,7 +69,7 @@ class Replay:
 
     def suites(self, sizes: Sequence[float], runs: int, draws: int) -> pd.DataFrame:
         """gpunb's rule on all the kernels at once, with one of them slowed at a time, or none."""
-        processes = [[run.process() for run in side] for side in self._runs.values()]
+        processes = [[run.process for run in side] for side in self._runs.values()]
         alphas = 1 - CONFIDENCE, 1 - stored.SUITE_CONFIDENCE
 
         def verdicts(estimates: list) -> list[str]:
