@@ -12,7 +12,15 @@ from gpunb.app.benchmarks import Timing, load_sides
 from gpunb.app.matching import Match, Replicas, match_runs
 from gpunb.app.verdict_table import MISSING, Row, VerdictTable
 from gpunb.comparison import stored
-from gpunb.comparison.verdict import AMBIGUOUS, CONFIDENCE, MARGIN, Estimate, checked_rule, explain
+from gpunb.comparison.verdict import (
+    AMBIGUOUS,
+    CONFIDENCE,
+    MARGIN,
+    Estimate,
+    checked_rule,
+    explain,
+    obstacle,
+)
 from gpunb.errors import InputError, real_number
 from gpunb.inputs.text import PathLike
 
@@ -165,31 +173,20 @@ def _telling_fields(cases: list[dict[str, Any]]) -> list[str]:
 
 def _row(benchmark: _Benchmark, estimate: Estimate, alpha: float, margin: float) -> Row:
     base, new = benchmark.processes
-    runs, verdict = min(len(base), len(new)), estimate.verdict(margin, alpha)
+    verdict, data = estimate.verdict(margin, alpha), (min(len(base), len(new)), "runs a side")
     return Row(
         benchmark.name,
         benchmark.device,
         verdict,
-        explain(estimate, margin, alpha, runs, "runs a side"),
+        explain(estimate, margin, alpha, *data),
         len(base),
         len(new),
         math.exp(estimate.centre),
         estimate.interval(alpha),
         geometric_mean(process.seconds for process in base),
         geometric_mean(process.seconds for process in new),
-        _hint(estimate, margin, alpha, runs) if verdict == AMBIGUOUS else "",
+        obstacle(estimate, margin, alpha, *data)[0] if verdict == AMBIGUOUS else "",
     )
-
-
-def _hint(estimate: Estimate, margin: float, alpha: float, runs: int) -> str:
-    if math.isinf(estimate.error):
-        return "too few samples"
-    if estimate.blames_clock(margin):
-        return f"SM clock {math.expm1(estimate.clock_change):+.1%}"
-    factor = estimate.data_needed(margin, alpha)
-    if math.isinf(factor):
-        return "needs a wider margin"
-    return f"needs about {math.ceil(runs * factor):,} runs a side"
 
 
 def _missing(lone: _Benchmark) -> Row:

@@ -10,7 +10,7 @@ from gpunb import display
 from gpunb.errors import real_number
 from gpunb.timing import Measurement
 
-FAST, SLOW, SAME, AMBIGUOUS = VERDICTS = ("FAST", "SLOW", "SAME", "AMBIGUOUS")
+FAST, SLOW, SAME, AMBIGUOUS = "FAST", "SLOW", "SAME", "AMBIGUOUS"
 MARGIN = 0.005
 CONFIDENCE = 0.99
 _MOST_DATA = 10_000
@@ -102,22 +102,30 @@ def explain(estimate: Estimate, margin: float, alpha: float, amount: float, unit
     verdict = estimate.verdict(margin, alpha)
     if verdict != AMBIGUOUS:
         return f"{change}, {'within' if verdict == SAME else 'beyond'} the {margin:.2%} margin."
-    opening = f"{change}, which may or may not exceed the {margin:.2%} margin."
+    _, advice = obstacle(estimate, margin, alpha, amount, unit)
+    return f"{change}, which may or may not exceed the {margin:.2%} margin. {advice}"
+
+
+def obstacle(
+    estimate: Estimate, margin: float, alpha: float, amount: float, unit: str
+) -> tuple[str, str]:
+    """What keeps an estimate AMBIGUOUS: in a few words for a table, and in full."""
     if math.isinf(estimate.error):
-        return f"{opening} A single sample shows no noise; take ten or more."
+        return "too few samples", "A single sample shows no noise; take ten or more."
     if estimate.blames_clock(margin):
-        return (
-            f"{opening} The SM clock changed by {math.expm1(estimate.clock_change):+.1%}, which "
-            "more samples would not mend. Run the two again in alternation."
+        change = f"{math.expm1(estimate.clock_change):+.1%}"
+        return f"SM clock {change}", (
+            f"The SM clock changed by {change}, which more samples would not mend. "
+            "Run the two again in alternation."
         )
     factor = estimate.data_needed(margin, alpha)
     if math.isinf(factor):
-        return (
-            f"{opening} More data would hardly settle it: the change is too near the margin, or "
+        return "needs a wider margin", (
+            "More data would hardly settle it: the change is too near the margin, or "
             "the time too short or too noisy. Widen the margin, or time more work."
         )
-    needed = math.ceil(amount * factor)
-    return f"{opening} About {needed:,} {unit}, in place of {amount:.3g}, should settle it."
+    needed = f"{math.ceil(amount * factor):,} {unit}"
+    return f"needs about {needed}", f"About {needed}, in place of {amount:.3g}, should settle it."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
