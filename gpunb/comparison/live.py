@@ -26,11 +26,10 @@ from gpunb.errors import InputError, real_number, require_functions
 from gpunb.timing import Measurement, measure, stopping
 from gpunb.timing.gpu import COARSEST_STEP, RESOLUTION, GpuTimer, Work
 from gpunb.timing.samplers import EventSampler, NoGpuWork, Unholdable, WallSampler, nothing
-from gpunb.timing.throttling import ClockLog
+from gpunb.timing.throttling import THROTTLE_THRESHOLD, ClockLog
 
 _HOST_RESOLUTION = 1e-9
 _PILOT_SECONDS = 0.005
-_THROTTLED = 0.75
 _WALL_BLOCKS = 12
 _WALL_SECONDS = 0.05
 
@@ -202,10 +201,10 @@ class _Pair:
         doubts = tail_note(math.exp(estimate.centre), new.samples.mean() / base.samples.mean())
         if max(base.median, new.median) < overhead / 10:
             doubts.append("Both are too close to an empty kernel to tell. Give them more work.")
-        if any(log.throttled(_THROTTLED)[1] for log in logs):
+        if any(log.throttled(THROTTLE_THRESHOLD)[1] for log in logs):
             doubts.append(
-                f"Some samples ran below {_THROTTLED:.0%} of the top SM clock. Both functions "
-                "shared that, even if only one caused it; time each alone with measure."
+                f"Some samples ran below {THROTTLE_THRESHOLD:.0%} of the top SM clock. Both "
+                "functions shared that, even if only one caused it; time each alone with measure."
             )
         data = sampled, "s of sampling (max_time)"
         return Comparison.of(estimate, (margin, spent), data, (base, new), doubts)

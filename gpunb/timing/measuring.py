@@ -17,7 +17,7 @@ from gpunb.timing.gpu import RESOLUTION, GpuTimer, Work
 from gpunb.timing.measurement import Measurement
 from gpunb.timing.memory import peak_gpu_memory
 from gpunb.timing.samplers import EventSampler, NoGpuWork, Unholdable, WallSampler, nothing
-from gpunb.timing.throttling import ClockLog
+from gpunb.timing.throttling import THROTTLE_THRESHOLD, ClockLog
 
 MODES = ("cold", "batch", "wall")
 _WARM_UP_SHARE = 0.4
@@ -46,7 +46,7 @@ def measure(
     device: str | Device = "auto",
     precision: float = 0.005,
     max_time: float = 1.0,
-    throttle_threshold: float = 0.75,
+    throttle_threshold: float = THROTTLE_THRESHOLD,
     bytes_moved: float | None = None,
     flops: float | None = None,
     memory: bool = False,

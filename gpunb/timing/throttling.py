@@ -9,6 +9,8 @@ import numpy as np
 from gpunb.device.monitor import Monitor
 from gpunb.timing.stopping import LEAST_SAMPLES
 
+THROTTLE_THRESHOLD = 0.75  # of the top SM clock
+
 
 @dataclass
 class ClockLog:
