@@ -15,9 +15,8 @@ from gpunb.errors import InputError
 from gpunb.inputs import nvbench
 from gpunb.inputs.notebooks import MOST_BYTES
 from gpunb.inputs.text import PathLike, as_path, read_json
-from gpunb.record import load_runs
 from gpunb.record.format import Record
-from gpunb.record.loading import files_in
+from gpunb.record.loading import CaseFailed, NoRecord, files_in, problem_with, records_in
 from gpunb.record.results import measurements_in
 from gpunb.timing import Measurement
 
@@ -66,22 +65,27 @@ def load_sides(base: PathLike, new: PathLike) -> list[Side]:
 def _load_side(path: PathLike) -> Side:
     place = as_path(path)
     runs: list[StoredRun] = []
-    for file in files_in(place) if place.is_dir() else [place]:
-        if file.suffix.lower() != ".ipynb":
-            # A damaged file stops a gate: passing over it could hide a slowdown.
-            document = read_json(file, MOST_BYTES)
-            runs += _from_nvbench(document, file) if nvbench.is_nvbench(document) else []
+    records: dict[str, Record] = {}
     notes, failed = [], False
-    if place.is_dir() or not runs:
-        loaded = load_runs(place)
-        notes = [f"{name} was left out. {why}" for name, why in loaded.problems.items()]
-        failed = any(name.endswith(".failed.ipynb") for name in loaded.problems)
-        for record in loaded.records:
-            if record["status"] == "complete":
-                runs.append(_from_record(record))
-            else:
-                failed = True
-                notes.append(f"Run {record['run_id']} was left out: it is {record['status']}.")
+    for file in files_in(place) if place.is_dir() else [place]:
+        # A damaged file stops a gate: passing over it could hide a slowdown.
+        document = read_json(file, MOST_BYTES)
+        if nvbench.is_nvbench(document):
+            runs += _from_nvbench(document, file)
+            continue
+        try:
+            records |= {r["run_id"]: r for r in records_in(document, file, place.is_dir())}
+        except NoRecord as error:
+            if not place.is_dir():
+                raise
+            notes.append("{} was left out. {}".format(*problem_with(file, place, error)))
+            failed |= isinstance(error, CaseFailed)
+    for run_id, record in sorted(records.items()):
+        if record["status"] == "complete":
+            runs.append(_from_record(record))
+        else:
+            failed = True
+            notes.append(f"Run {run_id} was left out: it is {record['status']}.")
     if not runs:
         raise InputError(" ".join([f"{path} holds no complete run.", *notes[:3]]))
     return Side(list({run.identity: run for run in runs}.values()), notes, failed)

@@ -12,7 +12,10 @@ Notebook = dict[str, Any]
 
 
 def read_notebook(path: PathLike) -> Notebook:
-    notebook = read_json(path, MOST_BYTES)
+    return checked_notebook(read_json(path, MOST_BYTES), path)
+
+
+def checked_notebook(notebook: Any, path: PathLike) -> Notebook:
     try:
         well_formed = (
             notebook["nbformat"] == 4

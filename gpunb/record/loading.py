@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -16,6 +17,14 @@ from gpunb.privacy import scrub
 from gpunb.record import format, results
 
 _SUFFIXES = (".ipynb", ".json", ".json.gz")
+
+
+class NoRecord(InputError):
+    """A notebook is whole, but holds no record."""
+
+
+class CaseFailed(NoRecord):
+    """A notebook holds no record because its case failed."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,7 +89,7 @@ def load_runs(*paths: PathLike | list[PathLike]) -> Runs:
     A bad file raises if it was named; in a folder it is listed in `.problems`, and the rest load.
     """
     found: list[format.Record] = []
-    problems = {}
+    problems: dict[str, str] = {}
     listed = (path if isinstance(path, list | tuple) else [path] for path in paths)
     for path in map(as_path, itertools.chain.from_iterable(listed)):
         if not path.is_dir():
@@ -90,27 +99,35 @@ def load_runs(*paths: PathLike | list[PathLike]) -> Runs:
             try:
                 found += read_records(file, foreign_is_fine=True)
             except InputError as error:
-                shown = str(file.relative_to(path))
-                problems[scrub(shown)] = scrub(str(error).replace(str(file), "This file"))
+                problems.update([problem_with(file, path, error)])
     distinct = {record["run_id"]: record for record in found}
     return Runs([distinct[run_id] for run_id in sorted(distinct)], problems)
 
 
+def problem_with(file: Path, folder: Path, error: InputError) -> tuple[str, str]:
+    """The file's name within the folder, and what is wrong with it, both fit to share."""
+    return scrub(str(file.relative_to(folder))), scrub(str(error).replace(str(file), "This file"))
+
+
 def read_records(file: Path, foreign_is_fine: bool = False) -> list[format.Record]:
+    return records_in(read_json(file, notebooks.MOST_BYTES), file, foreign_is_fine)
+
+
+def records_in(document: Any, file: Path, foreign_is_fine: bool = False) -> list[format.Record]:
+    """`document` is the file's JSON."""
     if file.suffix.lower() != ".ipynb":
-        document = read_json(file, notebooks.MOST_BYTES)
         if foreign_is_fine and not format.is_record(document):
             return []
         return [format.checked(document, str(file))]
-    notebook = notebooks.read_notebook(file)
+    notebook = notebooks.checked_notebook(document, file)
     records = embedded_records(notebook, str(file))
     marks = notebook["metadata"].get("gpunb")
     marks = marks if isinstance(marks, dict) else {}
     if records or marks.get("role") == "summary":
         return records
     if marks.get("error"):
-        raise InputError(f"{file} is a case that did not finish: {marks['error']}")
-    raise InputError(
+        raise CaseFailed(f"{file} is a case that did not finish: {marks['error']}")
+    raise NoRecord(
         f"{file} holds no record: it never reached run.finish(), or its outputs were cleared. "
         "Run it again, or load its .json record."
     )

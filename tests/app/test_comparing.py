@@ -167,13 +167,29 @@ def test_notes(write_side):
     assert "The same run of mine is on both sides" in command(base, base).output
 
 
-def test_a_truncated_record_stops_the_gate(write_side):
+@pytest.mark.parametrize("sample", ["record-v1.json", "notebook-v1.ipynb"])
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [(lambda text: text[:500], "cut short"), (lambda text: text.replace("2026", "2025"), "hash")],
+)
+def test_a_damaged_file_in_a_folder_stops_the_gate(write_side, project, sample, damage, cause):
     base, new = write_side("base", {"a": 1}), write_side("new", {"a": 1})
-    victim = min(new.iterdir())
-    victim.write_text(victim.read_text()[:500])
+    (new / sample).write_text(damage((project / "tests/samples" / sample).read_text()))
     result = command(base, new)
     assert result.exit_code == 2
-    assert victim.name in result.output
+    assert sample in result.output
+    assert cause in result.output
+
+
+@pytest.mark.parametrize(("marks", "status"), [({}, 0), ({"error": "Timed out."}, 1)])
+def test_a_notebook_without_a_record_is_no_damage(write_side, marks, status):
+    base, new = write_side("base", {"a": 1}), write_side("new", {"a": 1})
+    notebook = {"nbformat": 4, "metadata": {"gpunb": marks}, "cells": []}
+    (new / "other.ipynb").write_text(json.dumps(notebook))
+    (new / "settings.json").write_text("{}")
+    result = command(base, new)
+    assert result.exit_code == status
+    assert "other.ipynb was left out" in result.output
 
 
 def test_names_stay_text_in_markdown(write_side):
