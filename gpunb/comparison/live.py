@@ -25,7 +25,14 @@ from gpunb.device.info import monitor_for
 from gpunb.errors import InputError, real_number, require_functions
 from gpunb.timing import Measurement, measure, stopping
 from gpunb.timing.gpu import COARSEST_STEP, RESOLUTION, GpuTimer, Work
-from gpunb.timing.samplers import EventSampler, NoGpuWork, Unholdable, WallSampler, nothing
+from gpunb.timing.samplers import (
+    EventSampler,
+    NoGpuWork,
+    Unholdable,
+    WallSampler,
+    near_empty,
+    nothing,
+)
 from gpunb.timing.throttling import THROTTLE_THRESHOLD, ClockLog
 
 _HOST_RESOLUTION = 1e-9
@@ -159,12 +166,9 @@ class _Pair:
         return result
 
     def _wall_samplers(self, calls: int) -> list[WallSampler]:
-        def prepare() -> None:
-            self._setup()
-            self._wait()
-            self._flush()
-
-        return [WallSampler(fn, prepare, self._wait, calls) for fn in self._functions]
+        return [
+            WallSampler(fn, self._setup, self._flush, self._wait, calls) for fn in self._functions
+        ]
 
     def _decide(
         self,
@@ -199,7 +203,7 @@ class _Pair:
             for samples, log in zip(blocks.samples, logs, strict=True)
         )
         doubts = tail_note(math.exp(estimate.centre), new.samples.mean() / base.samples.mean())
-        if max(base.median, new.median) < overhead / 10:
+        if near_empty(max(base.median, new.median), overhead):
             doubts.append("Both are too close to an empty kernel to tell. Give them more work.")
         if any(log.throttled(THROTTLE_THRESHOLD)[1] for log in logs):
             doubts.append(

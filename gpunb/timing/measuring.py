@@ -16,7 +16,14 @@ from gpunb.timing import stopping
 from gpunb.timing.gpu import RESOLUTION, GpuTimer, Work
 from gpunb.timing.measurement import Measurement
 from gpunb.timing.memory import peak_gpu_memory
-from gpunb.timing.samplers import EventSampler, NoGpuWork, Unholdable, WallSampler, nothing
+from gpunb.timing.samplers import (
+    EventSampler,
+    NoGpuWork,
+    Unholdable,
+    WallSampler,
+    near_empty,
+    nothing,
+)
 from gpunb.timing.throttling import THROTTLE_THRESHOLD, ClockLog
 
 MODES = ("cold", "batch", "wall")
@@ -126,13 +133,8 @@ def _on_gpu(job: _Job, card: Device) -> Measurement:
                 f"{reason}. "
                 "For GPU time alone, time only the part that launches work."
             )
-
-    def prepare() -> None:
-        job.setup()
-        timer.synchronize()
-        flush()
-
-    return _sample(job, WallSampler(job.fn, prepare, timer.synchronize), card, "wall", tuple(notes))
+    sampler = WallSampler(job.fn, job.setup, flush, timer.synchronize)
+    return _sample(job, sampler, card, "wall", tuple(notes))
 
 
 def _with_events(job: _Job, card: Device, sampler: EventSampler) -> Measurement:
@@ -141,7 +143,7 @@ def _with_events(job: _Job, card: Device, sampler: EventSampler) -> Measurement:
     host = statistics.median(sampler.host_seconds)
     doubts = {
         "The time is too close to an empty kernel's to tell them apart. Give the kernel more "
-        "work.": result.median < result.overhead / 10,
+        "work.": near_empty(result.median, result.overhead),
         f"Each call also keeps the host for {quantity(host, 's')}, which GPU time leaves out. "
         'Use mode="wall" to include it.': host > max(2 * result.median, 250e-6),
         f"{sampler.expired} samples were dropped because the function waited for the GPU or "

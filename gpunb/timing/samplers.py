@@ -28,6 +28,11 @@ def nothing() -> None:
     pass
 
 
+def near_empty(seconds: float, overhead: float) -> bool:
+    """Whether a time, net of an empty kernel's, is too small to tell from none."""
+    return seconds < overhead / 10
+
+
 def repeated(fn: Work, calls: int) -> Work:
     def batch() -> None:
         for _ in range(calls):
@@ -41,13 +46,16 @@ class WallSampler:
     """The host's clock, from an idle device until `wait` returns."""
 
     fn: Work
-    prepare: Work = nothing
+    setup: Work = nothing
+    flush: Work = nothing
     wait: Work = nothing
     calls: int = 1
 
     def __call__(self) -> float:
         work = repeated(self.fn, self.calls)
-        self.prepare()
+        self.setup()
+        self.wait()
+        self.flush()
         self.wait()
         started = time.perf_counter()
         work()
