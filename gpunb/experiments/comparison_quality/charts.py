@@ -43,9 +43,10 @@ def _against_false_alarms(data: pd.DataFrame, effect: float, title: alt.Title) -
     ticks = [0, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 1]
     x = alt.X("false_alarms:Q", title="false alarms on unchanged code (%)")
     y = alt.Y("detection:Q", title=f"{effect:.0%} changes found (%)")
-    base = alt.Chart(data).encode(
+    # A stricter threshold lowers both, so their sum orders a line even where one of them ties.
+    base = alt.Chart(data.assign(place=data["false_alarms"] + data["detection"])).encode(
         x=x.scale(type="sqrt", domain=[0, 1]).axis(format=".0%", values=ticks),
         y=y.scale(domain=[0, 1]).axis(format=".0%"),
-        order="detection:Q",
+        order="place:Q",
     )
     return charts.lines(base, "rule", data["rule"], title)

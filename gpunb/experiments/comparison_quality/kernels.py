@@ -58,7 +58,8 @@ def reference(function: str, values: np.ndarray, steps: int) -> np.ndarray:
 class Bench:
     """Buffers on the current device, which every kernel and build shares."""
 
-    def __init__(self) -> None:
+    def __init__(self, values: int = 0) -> None:
+        """`values` sizes the buffers. By default they fit the longest kernel."""
         import cupy
 
         self._cupy = cupy
@@ -66,7 +67,8 @@ class Bench:
         self._architecture = int(device.compute_capability)
         self._blocks = device.attributes["MultiProcessorCount"] * _BLOCKS_PER_SM
         most = self._blocks * _THREADS * max(k.values_per_thread for k in KERNELS.values())
-        self._in = (cupy.arange(most, dtype=np.int32) % 1009).astype(np.float32) / np.float32(1009)
+        self._in = (cupy.arange(values or most, dtype=np.int32) % 1009).astype(np.float32)
+        self._in /= np.float32(1009)
         self._out = cupy.zeros_like(self._in)
 
     def load(self, build: str = "placebo", image: bytes | None = None) -> Any:

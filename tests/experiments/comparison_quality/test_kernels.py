@@ -9,8 +9,8 @@ def test_each_option_changes_the_code():
 
 @pytest.fixture(scope="module")
 def bench():
-    """Filling its buffers is slow under racecheck."""
-    return Bench()
+    """Small, since filling its buffers is slow under racecheck."""
+    return Bench(600_008)
 
 
 @pytest.mark.gpu
