@@ -10,6 +10,7 @@ from pathlib import Path
 
 OLDEST_CAPABILITY = (7, 5)
 OLDEST_CUDA = 12
+OLDEST_CUPY = 14
 _CUDA_ERROR_STUB_LIBRARY = 34
 _CUDA_ERROR_NO_DEVICE = 100
 
@@ -33,6 +34,7 @@ class Stack:
     driver_status: int = 0  # of cuInit
     visible_devices_set: bool = False
     cupy_builds: tuple[str, ...] = ()
+    cupy_version: str | None = None
     cupy_cuda: int | None = None
     cupy_error: str | None = None
     bindings_error: str | None = None
@@ -99,6 +101,12 @@ def _library_problem(stack: Stack) -> Problem | None:
     if stack.cupy_cuda and not OLDEST_CUDA <= stack.cupy_cuda <= driver_cuda:
         cause = f"CuPy is built for CUDA {stack.cupy_cuda}; the driver runs CUDA {driver_cuda}."
         return Problem("cupy-wrong-cuda", cause, reinstall)
+    if stack.cupy_version and int(stack.cupy_version.partition(".")[0]) < OLDEST_CUPY:
+        return Problem(
+            "cupy-too-old",
+            f"CuPy is version {stack.cupy_version}; gpunb needs {OLDEST_CUPY} or later.",
+            f"Run `pip install '{stack.cupy_builds[0]}>={OLDEST_CUPY}'`, then restart the kernel.",
+        )
     if stack.cupy_error and not stack.cupy_builds:
         return Problem("cupy-missing", "CuPy is not installed.", f"Run {install}.")
     if stack.cupy_error:
@@ -132,6 +140,7 @@ def inspect_stack() -> Stack:
     return Stack(
         driver_cuda=driver_cuda,
         cupy_builds=builds,
+        cupy_version=metadata.version(builds[0]) if builds else None,
         cupy_cuda=_cuda_of_cupy(builds, loads=not cupy_error),
         cupy_error=cupy_error,
         bindings_error=_failure("cuda.bindings.driver"),
@@ -156,14 +165,17 @@ def _cuda_of_cupy(builds: tuple[str, ...], loads: bool) -> int | None:
     )
 
 
-def _start_driver() -> tuple[int | None, int]:
-    """Through ctypes, because CuPy reports a missing driver as one that is too old."""
+def driver_library() -> ctypes.CDLL | None:
+    """Through ctypes, because CuPy may be absent, and reports a missing driver as too old."""
     try:
-        library = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+        return ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
     except OSError:
-        return None, 0
-    status = library.cuInit(0)
-    if status == _CUDA_ERROR_STUB_LIBRARY:
+        return None
+
+
+def _start_driver() -> tuple[int | None, int]:
+    library = driver_library()
+    if library is None or (status := library.cuInit(0)) == _CUDA_ERROR_STUB_LIBRARY:
         return None, 0
     version = ctypes.c_int()
     library.cuDriverGetVersion(ctypes.byref(version))

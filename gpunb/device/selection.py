@@ -1,6 +1,7 @@
 """Turns a `device` argument into the device that will do the work."""
 
 import contextlib
+import ctypes
 import functools
 import re
 import uuid
@@ -11,12 +12,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from gpunb.cuda import driver
 from gpunb.device import host
-from gpunb.device.diagnosis import Problem, card_problem, diagnose, inspect_stack
+from gpunb.device.diagnosis import Problem, card_problem, diagnose, driver_library, inspect_stack
 from gpunb.errors import DeviceError
 
 _NO_HARDWARE = {"no-driver", "no-card", "container", "hidden"}
+_CAPABILITY_ATTRIBUTES = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Device:
     uuid: str | None = None
     capability: tuple[int, int] = (0, 0)
     problem: Problem | None = None  # why "auto" took the CPU
+    is_slice: bool = False  # of a card that MIG divides
 
     @property
     def is_gpu(self) -> bool:
@@ -75,7 +77,19 @@ def resolve_device(device: "str | Device" = "auto") -> Device:
     return Device("cpu", host.cpu_name(), problem=problem)
 
 
+def require_whole_card(device: Device, purpose: str) -> None:
+    if device.is_slice:
+        raise DeviceError(
+            f"{purpose} needs a whole card, but {device.name} is a MIG slice, which shares its "
+            "clocks and power with others. Choose a card on which MIG is off."
+        )
+
+
 def choose_card(cards: tuple[Device, ...], selector: str) -> Device:
+    """`selector` is a CUDA ordinal, or a UUID or its start."""
+    selector = selector.strip().lower().removeprefix("gpu:")
+    if "," in selector or selector == "all":
+        raise DeviceError(f"gpu:{selector} names several cards, and a run uses one. Choose one.")
     if selector.isdecimal() and len(selector) < 8:  # Eight digits are the start of a UUID.
         chosen = [card for card in cards if card.ordinal == int(selector)]
     else:
@@ -83,23 +97,42 @@ def choose_card(cards: tuple[Device, ...], selector: str) -> Device:
         chosen = [card for card in cards if str(card.uuid).startswith(start)]
     if len(chosen) != 1:
         listing = "; ".join(f"gpu:{card.ordinal} is {card.name}, {card.uuid}" for card in cards)
-        raise DeviceError(f"gpu:{selector} matches {len(chosen)} cards. Choose one: {listing}.")
+        advice = f"Choose one: {listing}." if cards else "There is none here; see `gpunb info`."
+        raise DeviceError(f"gpu:{selector} matches {len(chosen)} cards. {advice}")
     return chosen[0]
 
 
 @functools.cache
 def visible_cards() -> tuple[Device, ...]:
-    import cupy
+    """Asks the driver alone, so it needs no CuPy and makes no context on any card."""
+    library, count = driver_library(), ctypes.c_int()
+    if library is None or library.cuInit(0) or library.cuDeviceGetCount(ctypes.byref(count)):
+        return ()
+    return tuple(_card(library, ordinal) for ordinal in range(count.value))
 
-    cards = []
-    for ordinal in range(cupy.cuda.runtime.getDeviceCount()):
-        properties = cupy.cuda.runtime.getDeviceProperties(ordinal)
-        # CuPy reads the UUID as a C string, so it ends at the first zero byte.
-        raw = driver.call("cuDeviceGetUuid", driver.call("cuDeviceGet", ordinal)).bytes
-        capability = (properties["major"], properties["minor"])
-        name = properties["name"].decode()
-        cards.append(Device("gpu", name, ordinal, f"GPU-{uuid.UUID(bytes=raw)}", capability))
-    return tuple(cards)
+
+def _card(library: ctypes.CDLL, ordinal: int) -> Device:
+    handle, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    name, raw = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+    # The first version of this call gives the whole card's UUID even for a slice.
+    get_uuid = getattr(library, "cuDeviceGetUuid_v2", library.cuDeviceGetUuid)
+    statuses = [
+        library.cuDeviceGet(ctypes.byref(handle), ordinal),
+        library.cuDeviceGetName(name, len(name), handle),
+        get_uuid(raw, handle),
+    ]
+    for part, attribute in zip((major, minor), _CAPABILITY_ATTRIBUTES, strict=True):
+        statuses.append(library.cuDeviceGetAttribute(ctypes.byref(part), attribute, handle))
+    if any(statuses):
+        raise DeviceError(f"gpu:{ordinal} answers with CUDA error {max(statuses)}. See nvidia-smi.")
+    return Device(
+        "gpu",
+        name.value.decode(),
+        ordinal,
+        f"GPU-{uuid.UUID(bytes=raw.raw)}",
+        (major.value, minor.value),
+        is_slice=b" MIG " in name.value,
+    )
 
 
 def _current_ordinal() -> int:
