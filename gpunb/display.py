@@ -11,6 +11,10 @@ _SUFFIX_UNITS = {
     "_watts": ("", "W"),
 }
 _PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m"), (1e-6, "µ"))
+# An underscore within a word is no markup. A leading sign starts a list.
+_MARKUP = re.compile(r"[\\`*\[\]<>|#$~&!\u2060]|(?<![^\W_])_|_(?![^\W_])|^[-+](?![\d.])")
+# GitHub finds mentions, references, links and emoji after escapes; a word joiner breaks them.
+_GITHUB_ACTS_ON = re.compile(r"@(?=\w)|#(?=\d)|:(?=//|[\w+-]+:)|\bwww(?=\.)")
 
 
 class Described(ABC):
@@ -65,7 +69,17 @@ def labelled(key: str, value: Any) -> tuple[str, str]:
     return key.replace("_", " "), "unknown" if value is None else str(value)
 
 
+def one_line(text: object) -> str:
+    """Without the colour codes and control characters that a terminal would act on."""
+    printable = re.sub(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff]", "", str(text))
+    return " ".join(printable.split())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def markdown_text(text: object) -> str:
-    """`text` on one line, with nothing in it that Markdown, HTML or MathJax would act on."""
-    plain = " ".join(str(text).split())
-    return re.sub(r"[\\`*_\[\]<>|#$~&!]", lambda mark: f"&#{ord(mark[0])};", plain)
+    """`text` on one line, with nothing in it that Markdown, HTML, MathJax or GitHub acts on."""
+    joined = _GITHUB_ACTS_ON.sub("\\g<0>\u2060", one_line(text))
+    return _MARKUP.sub(lambda mark: f"&#{ord(mark[0])};", joined)

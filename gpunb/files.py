@@ -1,5 +1,6 @@
 """Where gpunb's own files are, and how it writes one."""
 
+import contextlib
 import os
 import re
 import secrets
@@ -39,3 +40,9 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # Not every file system can sync a folder.
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

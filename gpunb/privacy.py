@@ -34,6 +34,11 @@ def scrub(value: Any, *, words: bool = False) -> Any:
     return value
 
 
+def restore(path: str) -> str:
+    """A scrubbed path as it would be for this user on this machine, but for its `~`."""
+    return path.replace("<user>", _user_name()).replace("<host>", socket.gethostname())
+
+
 @functools.cache
 def _rules(words: bool) -> list[tuple[re.Pattern[str], str]]:
     rules = []

@@ -15,7 +15,7 @@ from gpunb.app.sharing import anonymise, save_notebook
 from gpunb.files import bundled, file_stem
 from gpunb.inputs.notebooks import joined
 from gpunb.privacy import scrub
-from gpunb.record.loading import embedded_records
+from gpunb.record.reading import Reader
 from gpunb.record.run import new_run_id
 
 
@@ -50,7 +50,7 @@ def run_batch(cases: list[Case], folder: Path) -> tuple[list[Outcome], Outcome]:
 
 def _run_case(case: Case, folder: Path, tick: Callable[[], object]) -> Outcome:
     execution = execute(case, folder, tick)
-    records = embedded_records(execution.notebook, case.name)
+    records = Reader().in_notebook(execution.notebook, case.name)
     error = execution.error
     if not error and any(record["status"] != "complete" for record in records):
         error = "A check failed."

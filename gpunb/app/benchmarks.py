@@ -13,11 +13,10 @@ from gpunb.comparison.stored import Process, checked_samples
 from gpunb.device.monitor import LOCKED_CLOCKS
 from gpunb.errors import InputError
 from gpunb.inputs import nvbench
-from gpunb.inputs.notebooks import MOST_BYTES
-from gpunb.inputs.text import PathLike, as_path, read_json
+from gpunb.inputs.text import PathLike, as_path
 from gpunb.record.format import Record
-from gpunb.record.loading import CaseFailed, NoRecord, files_in, problem_with, records_in
-from gpunb.record.results import measurements_in
+from gpunb.record.reading import CaseFailed, NoRecord, Reader, files_in, problem_with
+from gpunb.record.tables import measurements_in
 from gpunb.timing import Measurement
 
 # Without the samples, their correlation is unknown. This allows for one of 0.8 between neighbours.
@@ -65,27 +64,22 @@ def load_sides(base: PathLike, new: PathLike) -> list[Side]:
 def _load_side(path: PathLike) -> Side:
     place = as_path(path)
     runs: list[StoredRun] = []
-    records: dict[str, Record] = {}
-    notes, failed = [], False
+    reader, notes, failed = Reader(lean=True), [], False
     for file in files_in(place) if place.is_dir() else [place]:
-        # A damaged file stops a gate: passing over it could hide a slowdown.
-        document = read_json(file, MOST_BYTES)
-        if nvbench.is_nvbench(document):
-            runs += _from_nvbench(document, file)
-            continue
-        try:
-            records |= {r["run_id"]: r for r in records_in(document, file, place.is_dir())}
+        try:  # A damaged file stops a gate: passing over it could hide a slowdown.
+            foreign = reader.read(file, foreign_is_fine=True)
         except NoRecord as error:
-            if not place.is_dir():
-                raise
-            notes.append("{} was left out. {}".format(*problem_with(file, place, error)))
+            root = place if place.is_dir() else place.parent
+            notes.append("{}: {}".format(*problem_with(file, root, error)))
             failed |= isinstance(error, CaseFailed)
-    for run_id, record in sorted(records.items()):
+        else:
+            runs += _from_nvbench(foreign, file) if nvbench.is_nvbench(foreign) else []
+    for record in reader.records():
         if record["status"] == "complete":
             runs.append(_from_record(record))
         else:
             failed = True
-            notes.append(f"Run {run_id} was left out: it is {record['status']}.")
+            notes.append(f"Run {record['run_id']} was left out: it is {record['status']}.")
     if not runs:
         raise InputError(" ".join([f"{path} holds no complete run.", *notes[:3]]))
     return Side(list({run.identity: run for run in runs}.values()), notes, failed)

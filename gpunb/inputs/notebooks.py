@@ -12,15 +12,13 @@ Notebook = dict[str, Any]
 
 
 def read_notebook(path: PathLike) -> Notebook:
-    return checked_notebook(read_json(path, MOST_BYTES), path)
-
-
-def checked_notebook(notebook: Any, path: PathLike) -> Notebook:
+    notebook = read_json(path, MOST_BYTES)
     try:
         well_formed = (
             notebook["nbformat"] == 4
             and isinstance(notebook["metadata"], dict)
             and all(isinstance(joined(cell["source"]), str) for cell in notebook["cells"])
+            and all(isinstance(cell.get("metadata", {}), dict) for cell in notebook["cells"])
             and all(isinstance(output.get("data", {}), dict) for output in outputs(notebook))
         )
     except (AttributeError, KeyError, TypeError):
@@ -33,6 +31,14 @@ def checked_notebook(notebook: Any, path: PathLike) -> Notebook:
 def outputs(notebook: Notebook) -> Iterator[dict[str, Any]]:
     for cell in notebook["cells"]:
         yield from cell.get("outputs", ())
+
+
+def code_of(notebook: Notebook) -> list[str]:
+    return [joined(cell["source"]) for cell in notebook["cells"] if is_code(cell)]
+
+
+def is_code(cell: dict[str, Any]) -> bool:
+    return cell.get("cell_type") == "code"
 
 
 def joined(text: str | list[str]) -> str:

@@ -1,4 +1,4 @@
-"""Finding a user's file, and reading it as text however it was saved."""
+"""Finding a user's file, and reading it as text or JSON however it was saved."""
 
 import codecs
 import gzip
@@ -8,11 +8,16 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gpunb.display import byte_size
 from gpunb.errors import InputError, suggest
 
 PathLike = str | os.PathLike[str]
 
+MOST_DEPTH = 100
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -70,12 +75,27 @@ def read_json(path: PathLike, limit: int) -> Any:
 
 
 def parse_json(text: str, origin: str) -> Any:
+    if _is_too_deep(text):
+        raise InputError(f"{origin} is nested too deeply: the limit is {MOST_DEPTH} levels.")
     try:
         return json.loads(text)
-    except RecursionError:
-        raise InputError(f"{origin} is nested too deeply to be read.") from None
     except ValueError as error:
         raise InputError(f"{origin} is cut short or damaged ({error}). Copy it again.") from None
+
+
+def _is_too_deep(text: str) -> bool:
+    """Found without parsing, since how deep the parser gets depends on the Python version."""
+    unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), np.uint8)
+    brackets = marks[~np.logical_xor.accumulate(marks == ord('"'))]
+    depth = 0
+    for start in range(0, len(brackets), 2**20):
+        part = brackets[start : start + 2**20]
+        steps = np.isin(part, list(b"[{")).astype(int) - np.isin(part, list(b"]}"))
+        if depth + steps.cumsum().max() > MOST_DEPTH:
+            return True
+        depth += steps.sum()
+    return False
 
 
 def _decode(content: bytes) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from typing import Any
 
 import fastjsonschema
@@ -17,36 +18,71 @@ SOURCES = ("gpu", "cpu", "simulated", "recorded", "published")
 Record = dict[str, Any]
 
 
-def _object(**fields: Any) -> dict[str, Any]:
-    return {"type": "object", "required": list(fields), "properties": fields}
+class Edited(InputError):
+    """A record does not match its hash."""
+
+
+def _object(optional: dict[str, Any] | None = None, **fields: Any) -> dict[str, Any]:
+    return {"type": "object", "required": list(fields), "properties": fields | (optional or {})}
+
+
+def _list(item: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "array", "items": item}
 
 
 _TEXT = {"type": "string"}
+_TEXT_OR_NONE = {"type": ["string", "null"]}
 _ANY_OBJECT = {"type": "object"}
+_MEASUREMENT = _object(
+    samples={"type": "array", "minItems": 1},
+    sm_clocks={"type": "array"},
+    throttled_samples={"type": "array"},
+    mode=_TEXT,
+    source=_TEXT,
+    device=_TEXT,
+)
+_CONTENTS = {
+    "measurement": _MEASUREMENT,
+    "comparison": _object(
+        verdict=_TEXT,
+        ratio={"type": "number"},
+        interval={"type": "array", "minItems": 2, "maxItems": 2},
+        reason=_TEXT,
+        base=_MEASUREMENT,
+        new=_MEASUREMENT,
+    ),
+    "columns": _list(_object(name=_TEXT, type=_TEXT, values={"type": "array"})),
+}
+_KINDS = {"measurement": "measurement", "comparison": "comparison", "table": "columns"}
+_RESULT = _object(_CONTENTS, name=_TEXT, kind={"enum": list(_KINDS)}, axes=_ANY_OBJECT) | {
+    "anyOf": [_object(kind={"const": kind}, **{key: {}}) for kind, key in _KINDS.items()]
+}
+_NUMBERS = re.compile(r"\[[-+.\de,]{64,}\]", re.ASCII)
 _validate = fastjsonschema.compile(
     _object(
+        {"variant": _TEXT_OR_NONE, "cells": {"type": ["array", "null"], "items": _TEXT}},
         run_id=_TEXT,
         experiment=_TEXT,
         protocol={"type": "integer"},
         status={"enum": ["complete", "failed", "interrupted"]},
         started=_TEXT,
         seconds={"type": "number"},
-        case={"type": ["string", "null"]},
+        case=_TEXT_OR_NONE,
         repeat={"type": "integer"},
         parameters=_ANY_OBJECT,
-        device=_object(kind=_TEXT, name=_TEXT, uuid={"type": ["string", "null"]}),
-        results={"type": "array", "items": _object(name=_TEXT, kind=_TEXT, axes=_ANY_OBJECT)},
-        checks={
-            "type": "array",
-            "items": _object(name=_TEXT, ok={"type": "boolean"}, detail=_TEXT),
-        },
+        device=_object(kind=_TEXT, name=_TEXT, uuid=_TEXT_OR_NONE, driver_version=_TEXT_OR_NONE),
+        software=_object(python=_TEXT, packages=_ANY_OBJECT),
+        subject=_list(_object(name=_TEXT, source_hash=_TEXT_OR_NONE, revision=_TEXT_OR_NONE)),
+        inputs=_list(_object(name=_TEXT, sha256=_TEXT)),
+        results=_list(_RESULT),
+        checks=_list(_object(name=_TEXT, ok={"type": "boolean"}, detail=_TEXT)),
     )
 )
 
 
 def seal(content: Record) -> Record:
     record = {"format": FORMAT, "version": VERSION, **content}
-    return record | {"content_hash": _content_hash(record)}
+    return record | {"content_hash": _hash(_canonical(record))}
 
 
 def to_text(record: Record) -> str:
@@ -57,7 +93,8 @@ def is_record(document: Any) -> bool:
     return isinstance(document, dict) and document.get("format") == FORMAT
 
 
-def checked(document: Any, origin: str) -> Record:
+def checked(document: Any, origin: str, text: str) -> Record:
+    """`document` was parsed from `text`."""
     if not is_record(document):
         raise InputError(f"{origin} is not a gpunb record.")
     if document.get("version") != VERSION:
@@ -65,8 +102,9 @@ def checked(document: Any, origin: str) -> Record:
             f"{origin} has record format {document.get('version')!r}, and this gpunb reads "
             f"format {VERSION}. Upgrade gpunb."
         )
-    if document.get("content_hash") != _content_hash(document):
-        raise InputError(f"{origin} does not match its hash: it was edited or damaged.")
+    stated = document.get("content_hash")
+    if stated != _hash_as_written(text) and stated != _hash(_canonical(document)):
+        raise Edited(f"{origin} does not match its hash: it was edited or damaged.")
     try:
         _validate(document)
     except fastjsonschema.JsonSchemaException as fault:
@@ -74,7 +112,25 @@ def checked(document: Any, origin: str) -> Record:
     return document
 
 
-def _content_hash(record: Record) -> str:
+def _canonical(record: Record) -> str:
     content = {key: value for key, value in record.items() if key != "content_hash"}
-    text = json.dumps(content, sort_keys=True, separators=(",", ":"))
+    return json.dumps(content, sort_keys=True, separators=(",", ":"))
+
+
+def _hash(text: str) -> str:
     return "sha256:" + hashlib.sha256(text.encode()).hexdigest()
+
+
+def _hash_as_written(text: str) -> str:
+    """The content hash, if the lists of numbers still stand as gpunb wrote them.
+
+    Printing floats is most of the cost of loading, so a marker stands in for each list meanwhile.
+    """
+    lists: dict[str, str] = {}
+
+    def set_aside(numbers: re.Match[str]) -> str:
+        lists[marker := f"[NaN,{len(lists)}]"] = numbers[0]
+        return marker
+
+    outline = _canonical(json.loads(_NUMBERS.sub(set_aside, text)))
+    return _hash(re.sub(r"\[NaN,\d+\]", lambda marker: lists.get(marker[0], ""), outline))

@@ -1,13 +1,16 @@
 """What a run can learn from, and leave in, the notebook kernel that it lives in."""
 
 import ast
+import hashlib
 import json
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-# `gpunb run` describes the case here, as JSON: its name, repeat and parameter names.
+# `gpunb run` describes the case here, as JSON: its name, repeat, variant and parameter names,
+# and under "uses" a file in which to list what the run depends on.
 CASE_VARIABLE = "GPUNB_CASE"
 # papermill heads the cell that it injects with this, and so do our parameters cells.
 _PARAMETERS_HEADING = "# Parameters"
@@ -21,6 +24,25 @@ def shell() -> Any:
 
 def current_case() -> dict[str, Any]:
     return json.loads(os.environ.get(CASE_VARIABLE, "{}"))
+
+
+def note_use(kind: str, name: str) -> None:
+    """Tell `gpunb run` of a "file" or a "package" whose change should make --resume rerun."""
+    if listing := current_case().get("uses"):
+        with Path(listing).open("a") as file:
+            print(json.dumps([kind, name]), file=file)
+
+
+def cell_hash(source: str) -> str:
+    text = source.replace("\r\n", "\n").strip()
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def cells_run() -> list[str] | None:
+    """The hash of each cell that this kernel has run, in that order. None outside a kernel."""
+    if not shell():
+        return None
+    return [cell_hash(cell) for cell in shell().history_manager.input_hist_raw if cell.strip()]
 
 
 def parameters_in_effect() -> dict[str, Any]:

@@ -1,36 +1,21 @@
-"""Reading records back from files, notebooks and folders."""
+"""`load_runs`: many runs, and their tables."""
 
 import itertools
-import os
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from gpunb import display
 from gpunb.errors import InputError, suggest
-from gpunb.inputs import notebooks
-from gpunb.inputs.text import PathLike, as_path, parse_json, read_json
-from gpunb.privacy import scrub
-from gpunb.record import format, results
-
-_SUFFIXES = (".ipynb", ".json", ".json.gz")
-
-
-class NoRecord(InputError):
-    """A notebook is whole, but holds no record."""
-
-
-class CaseFailed(NoRecord):
-    """A notebook holds no record because its case failed."""
+from gpunb.inputs.text import PathLike, as_path
+from gpunb.record import format, tables
+from gpunb.record.reading import CaseFailed, Reader, files_in, problem_with
 
 
 @dataclass(frozen=True, repr=False)
 class Runs(display.Described):
     records: list[format.Record]  # oldest first
-    problems: dict[str, str] = field(default_factory=dict)  # file → why it gave no record
+    problems: dict[str, str] = field(default_factory=dict)  # file → what is wrong
 
     def __len__(self) -> int:
         return len(self.records)
@@ -48,7 +33,7 @@ class Runs(display.Described):
             raise InputError(
                 "None of these runs is complete. Pass include_failed=True to read them."
             )
-        return results.table_of(usable, name)
+        return tables.table_of(usable, name)
 
     def names(self) -> list[str]:
         """The names that `table` takes."""
@@ -66,7 +51,10 @@ class Runs(display.Described):
             for record in self.records
         ]
         columns = ["run_id", "experiment", "case", "repeat", "status", "device", "checks passed"]
-        return pd.DataFrame(rows, columns=[*columns, "seconds"])
+        table = pd.DataFrame(rows, columns=[*columns, "seconds"])
+        if any(variants := [record.get("variant") for record in self.records]):
+            table.insert(3, "variant", variants)
+        return table
 
     def checks(self) -> pd.DataFrame:
         """One row for each check of each run."""
@@ -79,70 +67,28 @@ class Runs(display.Described):
 
     def describe(self) -> tuple[str, dict[str, str]]:
         complete = sum(record["status"] == "complete" for record in self.records)
-        tables = {"tables": ", ".join(self.names())} if self.records else {}
-        return f"{len(self)} runs, {complete} of them complete", tables | self.problems
+        names = {"tables": ", ".join(self.names())} if self.records else {}
+        title = f"{display.counted(len(self), 'run')}, {complete:,} of them complete"
+        return title, names | self.problems
 
 
-def load_runs(*paths: PathLike | list[PathLike]) -> Runs:
+def load_runs(*paths: PathLike | list[PathLike], lean: bool = False) -> Runs:
     """Load notebooks, records and folders of them. A run found twice counts once.
 
     A bad file raises if it was named; in a folder it is listed in `.problems`, and the rest load.
+    lean: hold samples as arrays, for many runs. `.records` are then no longer plain JSON.
     """
-    found: list[format.Record] = []
-    problems: dict[str, str] = {}
+    reader, problems = Reader(lean), dict[str, str]()
     listed = (path if isinstance(path, list | tuple) else [path] for path in paths)
-    for path in map(as_path, itertools.chain.from_iterable(listed)):
-        if not path.is_dir():
-            found += read_records(path)
-            continue
-        for file in files_in(path):
+    places = list(map(as_path, itertools.chain.from_iterable(listed)))
+    for place in places:
+        in_folder = place.is_dir()
+        for file in files_in(place) if in_folder else [place]:
             try:
-                found += read_records(file, foreign_is_fine=True)
+                reader.read(file, foreign_is_fine=in_folder)
             except InputError as error:
-                problems.update([problem_with(file, path, error)])
-    distinct = {record["run_id"]: record for record in found}
-    return Runs([distinct[run_id] for run_id in sorted(distinct)], problems)
-
-
-def problem_with(file: Path, folder: Path, error: InputError) -> tuple[str, str]:
-    """The file's name within the folder, and what is wrong with it, both fit to share."""
-    return scrub(str(file.relative_to(folder))), scrub(str(error).replace(str(file), "This file"))
-
-
-def read_records(file: Path, foreign_is_fine: bool = False) -> list[format.Record]:
-    return records_in(read_json(file, notebooks.MOST_BYTES), file, foreign_is_fine)
-
-
-def records_in(document: Any, file: Path, foreign_is_fine: bool = False) -> list[format.Record]:
-    """`document` is the file's JSON."""
-    if file.suffix.lower() != ".ipynb":
-        if foreign_is_fine and not format.is_record(document):
-            return []
-        return [format.checked(document, str(file))]
-    notebook = notebooks.checked_notebook(document, file)
-    records = embedded_records(notebook, str(file))
-    marks = notebook["metadata"].get("gpunb")
-    marks = marks if isinstance(marks, dict) else {}
-    if records or marks.get("role") == "summary":
-        return records
-    if marks.get("error"):
-        raise CaseFailed(f"{file} is a case that did not finish: {marks['error']}")
-    raise NoRecord(
-        f"{file} holds no record: it never reached run.finish(), or its outputs were cleared. "
-        "Run it again, or load its .json record."
-    )
-
-
-def embedded_records(notebook: notebooks.Notebook, origin: str) -> list[format.Record]:
-    texts = [output.get("data", {}).get(format.MIME_TYPE) for output in notebooks.outputs(notebook)]
-    where = f"The record in {origin}"
-    return [format.checked(parse_json(notebooks.joined(t), where), where) for t in texts if t]
-
-
-def files_in(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
-        # Hidden ones are Jupyter's checkpoints, and files still being written.
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for name in sorted(names):
-            if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
-                yield Path(parent, name)
+                if not in_folder and not (isinstance(error, CaseFailed) and error.has_records):
+                    raise
+                root = place if in_folder and len(places) == 1 else place.parent
+                problems.update([problem_with(file, root, error)])
+    return Runs(reader.records(), problems)

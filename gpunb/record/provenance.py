@@ -12,8 +12,9 @@ import numpy as np
 
 from gpunb.errors import InputError
 from gpunb.inputs.text import as_path, existing_file
+from gpunb.record.kernel import note_use
 
-_SOURCE_SUFFIXES = {".py", ".pyx", ".cu", ".cuh", ".c", ".cpp", ".h", ".hpp"}
+SOURCE_SUFFIXES = {".py", ".pyx", ".cu", ".cuh", ".c", ".cpp", ".h", ".hpp"}
 
 
 def describe_subject(subject: Any) -> list[dict[str, Any]]:
@@ -26,11 +27,13 @@ def describe_subject(subject: Any) -> list[dict[str, Any]]:
         return describe_subject(subject.func)
     if isinstance(subject, os.PathLike) or (isinstance(subject, str) and _is_path(subject)):
         path = as_path(subject).resolve()
+        note_use("file", str(path))
         return [_describe_path(path.name, path if path.is_dir() else existing_file(path))]
     if isinstance(subject, str):
         return [_description(subject)]
     if inspect.ismodule(subject) and getattr(subject, "__file__", None):
         file = Path(inspect.getfile(subject))
+        note_use("package", subject.__name__.partition(".")[0])
         return [_describe_path(subject.__name__, file.parent if file.stem == "__init__" else file)]
     name = getattr(subject, "__name__", None) or getattr(subject, "name", type(subject).__name__)
     try:
@@ -45,6 +48,7 @@ def describe_input(name: str, data: Any) -> dict[str, Any]:
     """The checksum of a file or of an array."""
     if isinstance(data, str | os.PathLike):
         path = existing_file(data)
+        note_use("file", str(path.resolve()))
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256")
         return {"name": name, "bytes": path.stat().st_size, "sha256": digest.hexdigest()}
@@ -63,7 +67,7 @@ def _description(name: str, source_hash: str | None = None) -> dict[str, Any]:
 def _is_path(text: str) -> bool:
     """Otherwise it is a label."""
     try:
-        return Path(text).suffix in _SOURCE_SUFFIXES or as_path(text).exists()
+        return Path(text).suffix in SOURCE_SUFFIXES or as_path(text).exists()
     except (OSError, InputError):
         return False
 
@@ -87,7 +91,7 @@ def _source_files(folder: Path) -> list[Path]:
     files = []
     for parent, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        files += [Path(parent, name) for name in names if Path(name).suffix in _SOURCE_SUFFIXES]
+        files += [Path(parent, name) for name in names if Path(name).suffix in SOURCE_SUFFIXES]
     return sorted(files)
 
 

@@ -1,4 +1,4 @@
-"""Results as they are stored in a record, and as the tables that they are read back into."""
+"""Results as they are stored in a record."""
 
 import dataclasses
 import datetime
@@ -6,19 +6,17 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from gpunb.comparison import Comparison
 from gpunb.errors import InputError, suggest
 from gpunb.privacy import scrub
-from gpunb.record.format import SOURCES, Record
+from gpunb.record.format import SOURCES
 from gpunb.timing.measurement import Measurement
 
 Entry = dict[str, Any]
 
 _RESERVED = ("run_id", "experiment")
-_SAMPLE_FIELDS = ("samples", "sm_clocks", "throttled_samples")
 _COLUMN_TYPES = {"f": "float", "i": "int", "u": "int", "b": "bool", "M": "datetime"}
 
 
@@ -63,52 +61,6 @@ def to_entry(name: str, result: Any, axes: dict[str, Any], default_source: str) 
     return {"name": name, "axes": plain(axes), **entry}
 
 
-def to_frame(entry: Entry, record: Record) -> pd.DataFrame:
-    device = record["device"]["name"]
-    if entry["kind"] != "table":
-        result = _timed_result(entry)
-        frame = result.to_frame()
-        measurement = result.new if isinstance(result, Comparison) else result
-        device = device if measurement.source == record["device"]["kind"] else measurement.device
-    else:
-        frame = pd.DataFrame({column["name"]: _from_column(column) for column in entry["columns"]})
-    labels = {"run_id": record["run_id"], "experiment": record["experiment"], "device": device}
-    labels = {key: value for key, value in labels.items() if key not in frame} | entry["axes"]
-    front = pd.DataFrame({key: [value] * len(frame) for key, value in labels.items()})
-    return pd.concat([front, frame.drop(columns=list(labels), errors="ignore")], axis=1)
-
-
-def measurements_in(entry: Entry) -> list[tuple[dict[str, Any], Measurement]]:
-    """Each with its axes. A comparison holds two, and a table none."""
-    if entry["kind"] == "table":
-        return []
-    result = _timed_result(entry)
-    if isinstance(result, Measurement):
-        return [(entry["axes"], result)]
-    return [(entry["axes"] | {"side": side}, getattr(result, side)) for side in ("base", "new")]
-
-
-def table_of(records: list[Record], name: str) -> pd.DataFrame:
-    entries = [(entry, record) for record in records for entry in record["results"]]
-    frames = [to_frame(entry, record) for entry, record in entries if entry["name"] == name]
-    if not frames:
-        names = (entry["name"] for entry, _ in entries)
-        raise InputError(f"No result is named {name!r}. {suggest(name, names)}")
-    return pd.concat(frames, ignore_index=True)
-
-
-def _timed_result(entry: Entry) -> Measurement | Comparison:
-    def measurement(stored: dict[str, Any]) -> Measurement:
-        arrays: dict[str, Any] = {key: np.array(stored[key], float) for key in _SAMPLE_FIELDS}
-        return Measurement(**stored | arrays)
-
-    stored = entry[entry["kind"]]
-    if entry["kind"] == "measurement":
-        return measurement(stored)
-    sides = {side: measurement(stored[side]) for side in ("base", "new")}
-    return Comparison(**stored | sides | {"interval": tuple(stored["interval"])})
-
-
 def _as_frame(result: Any) -> pd.DataFrame:
     frame = result if isinstance(result, pd.DataFrame) else None
     if frame is None and hasattr(result, "to_frame"):
@@ -136,15 +88,3 @@ def _to_column(name: str, column: pd.Series) -> dict[str, Any]:
         column = column.dt.total_seconds()
     kind = _COLUMN_TYPES.get(column.dtype.kind, "object")
     return {"name": scrub(name), "type": kind, "values": plain(column.tolist())}
-
-
-def _from_column(column: dict[str, Any]) -> pd.Series:
-    values = column["values"]
-    if column["type"] == "float":
-        return pd.Series(np.array(values, object).astype(float))
-    if column["type"] == "datetime":
-        zoned = any(value[-6] in "+-" for value in values if value)
-        return pd.Series(pd.to_datetime(values, format="ISO8601", utc=zoned))
-    if None in values and column["type"] != "object":
-        return pd.Series(values, dtype="Int64" if column["type"] == "int" else "boolean")
-    return pd.Series(values)

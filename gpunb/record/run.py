@@ -13,10 +13,11 @@ import pandas as pd
 
 from gpunb import display, files
 from gpunb.comparison import Sweep
-from gpunb.device import Device, device_info
+from gpunb.device import Device, device_info, resolve_device
+from gpunb.device.selection import require_whole_card
 from gpunb.errors import CheckFailed, InputError, whole_number
 from gpunb.privacy import scrub
-from gpunb.record import format, kernel, provenance, results
+from gpunb.record import format, kernel, provenance, results, tables
 from gpunb.record.results import plain
 
 
@@ -90,7 +91,7 @@ class Run(display.Described):
 
     def table(self, name: str) -> pd.DataFrame:
         """The results so far, as `load_runs` will give them."""
-        return results.table_of([self._content], _name(name))
+        return tables.table_of([self._content], _name(name))
 
     def finish(self) -> SavedRun:
         """Write the record to a file, and into this cell's output."""
@@ -109,7 +110,8 @@ class Run(display.Described):
 
     def _save(self, status: str) -> SavedRun:
         seconds = time.perf_counter() - self._began
-        record = format.seal(self._content | {"status": status, "seconds": seconds})
+        ending = {"status": status, "seconds": seconds, "cells": kernel.cells_run()}
+        record = format.seal(self._content | ending)
         path = (
             self._folder
             / f"{files.file_stem(record['case'] or record['experiment'])}-{self.run_id}.json"
@@ -138,18 +140,23 @@ def start_run(
     subject: Any = None,
     protocol: int = 1,
     device: str | Device = "auto",
+    whole_card: bool = False,
 ) -> Run:
     """Begin a run of the experiment `name`.
 
     parameters: by default, the notebook's parameters in effect.
     subject: the code under test: a module, function, path or label, or a list of them.
     protocol: raise it whenever what the notebook measures changes.
+    whole_card: refuse a MIG slice.
     """
     if not isinstance(parameters, Mapping | None):
         raise InputError(f"parameters must be a dict, not {type(parameters).__name__}.")
     now = datetime.datetime.now(datetime.UTC)
     case = kernel.current_case()
-    hardware = device_info(device).to_dict()
+    chosen = resolve_device(device)
+    if whole_card:
+        require_whole_card(chosen, _name(name))
+    hardware = device_info(chosen).to_dict()
     software = {key: hardware.pop(key) for key in ("system", "python", "packages")}
     content = {
         "run_id": new_run_id(now),
@@ -158,6 +165,7 @@ def start_run(
         "started": now.isoformat(timespec="seconds"),
         "case": scrub(case.get("name")),
         "repeat": case.get("repeat", 0),
+        "variant": scrub(case.get("variant")),
         "parameters": plain(kernel.parameters_in_effect() if parameters is None else parameters),
         "device": hardware,
         "software": software,

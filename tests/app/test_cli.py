@@ -78,7 +78,7 @@ def test_each_way_that_a_case_can_end(write_notebook, tmp_path):
         "check": "failed",
     }
     assert runs.records[0]["parameters"] == {"path": "~/data", "rate": 1e-9}
-    assert len(runs.problems) == 5
+    assert len(runs.problems) == 6
     (notebook,), (record,) = out.glob("fine-*.ipynb"), out.glob("fine-*.json")
     assert gpunb.load_runs(notebook).records == gpunb.load_runs(record).records
     assert "kernel died" in (out / "summary.ipynb").read_text()

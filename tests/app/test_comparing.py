@@ -189,7 +189,7 @@ def test_a_notebook_without_a_record_is_no_damage(write_side, marks, status):
     (new / "settings.json").write_text("{}")
     result = command(base, new)
     assert result.exit_code == status
-    assert "other.ipynb was left out" in result.output
+    assert "other.ipynb: This file" in result.output
 
 
 def test_names_stay_text_in_markdown(write_side):
