@@ -9,10 +9,11 @@ dependencies:
   - click>=8.1
   - cuda-bindings>=12.8
   - cupy>=14
+  - filelock>=3.13
   - ipykernel>=6.17
   - jupyterlab>=4
   - nbval>=0.11
-  - numpy>=2.0
+  - numpy>=1.26
   - nvidia-ml-py>=12.535
   - pandas>=2.2
   - papermill>=2.6

@@ -45,12 +45,24 @@ def show(*charts: "alt.TopLevelMixin") -> None:
         display(data, metadata=metadata, raw=True)
 
 
-def mime_bundle(chart: "alt.TopLevelMixin") -> tuple[dict[str, Any], dict[str, Any]]:
+def specification(chart: "alt.TopLevelMixin") -> dict[str, Any]:
+    """The chart in Vega-Lite, in the theme, with all its rows."""
     import altair as alt
 
-    with alt.theme.enable("none"):
+    with alt.theme.enable("none"), alt.data_transformers.enable("default", max_rows=None):
         spec = chart.to_dict()
     spec["config"] = alt.utils.update_nested(THEME, spec.get("config", {}), copy=True)
+    return spec
+
+
+def to_svg(spec: dict[str, Any]) -> str:
+    import vl_convert
+
+    return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
+
+
+def mime_bundle(chart: "alt.TopLevelMixin") -> tuple[dict[str, Any], dict[str, Any]]:
+    spec = specification(chart)
     data = {VEGA_LITE: spec, "text/plain": "[a chart; `gpunb render` adds its picture]"}
     metadata: dict[str, Any] = {}
     if can_draw():

@@ -69,10 +69,11 @@ def labelled(key: str, value: Any) -> tuple[str, str]:
     return key.replace("_", " "), "unknown" if value is None else str(value)
 
 
-def one_line(text: object) -> str:
+def one_line(text: object, longest: int | None = None) -> str:
     """Without the colour codes and control characters that a terminal would act on."""
     printable = re.sub(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f-\x9f\ud800-\udfff]", "", str(text))
-    return " ".join(printable.split())
+    line = " ".join(printable.split())
+    return f"{line[: longest - 1]}…" if longest and len(line) > longest else line
 
 
 def counted(count: int, noun: str) -> str:
@@ -83,3 +84,9 @@ def markdown_text(text: object) -> str:
     """`text` on one line, with nothing in it that Markdown, HTML, MathJax or GitHub acts on."""
     joined = _GITHUB_ACTS_ON.sub("\\g<0>\u2060", one_line(text))
     return _MARKUP.sub(lambda mark: f"&#{ord(mark[0])};", joined)
+
+
+def markdown_table(lines: list[list[str]]) -> str:
+    """The first line is the header."""
+    header, *rows = ([markdown_text(cell) for cell in line] for line in lines)
+    return "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *rows))

@@ -2,22 +2,25 @@
 
 import json
 import signal
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import click
 
-from gpunb.app.batch import run_batch
 from gpunb.app.comparing import compare_runs
-from gpunb.app.plan import cases_for
+from gpunb.app.running.command import Request, run_request
+from gpunb.app.running.project import lay_out
 from gpunb.app.sharing import add_pictures
+from gpunb.app.verify import CAVEAT, verify
 from gpunb.comparison.stored import SUITE_CONFIDENCE
 from gpunb.comparison.verdict import CONFIDENCE, MARGIN
 from gpunb.device import device_info
+from gpunb.display import counted, one_line
 from gpunb.errors import InputError, suggest
-from gpunb.files import file_stem, runs_folder
 from gpunb.inputs.text import as_path
-from gpunb.record.run import new_run_id
+from gpunb.record import load_runs
+from gpunb.record.reading import files_in, is_notebook
 from gpunb.version import __version__
 
 
@@ -26,10 +29,10 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (InputError, OSError) as error:
-            click.echo(f"Error: {error}", err=True)
+            click.echo(f"Error: {one_line(error)}", err=True)
             ctx.exit(2)
         except KeyboardInterrupt:
-            click.echo("Interrupted. The cases that finished are saved.", err=True)
+            click.echo("Interrupted.", err=True)
             ctx.exit(130)
 
 
@@ -64,31 +67,24 @@ def info(as_json: bool, device: str) -> None:
     type=click.Path(file_okay=False, path_type=Path),
     help="Folder for the results. By default, a new one in data/runs.",
 )
+@click.option(
+    "--resume",
+    is_flag=True,
+    help="Skip the cases that finished in that folder, by default the target's latest.",
+)
+@click.option("--dry-run", is_flag=True, help="List the cases, and run nothing.")
+@click.option("--gpu", metavar="INDEX|UUID", help="Show the cases this card alone.")
+@click.option("--scheduler", metavar="ADDRESS", help="Run the cases on this Dask cluster.")
 @click.pass_context
-def run(
-    ctx: click.Context,
-    target: str,
-    presets: tuple[str, ...],
-    overrides: tuple[tuple[str, str], ...],
-    out: Path | None,
-) -> None:
+def run(ctx: click.Context, **options: Any) -> None:
     """Execute a plan or a notebook, and then the summary.
 
     TARGET is a .yaml or .ipynb file, or the name of one of gpunb's own. The default is "quick".
     """
-    cases = cases_for(target, presets, overrides)
-    folder = out or runs_folder() / f"{file_stem(Path(target).stem)}-{new_run_id()}"
     for name in ("SIGTERM", "SIGHUP"):  # Stop as for Ctrl-C, unless nohup has said otherwise.
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
-    outcomes, summary = run_batch(cases, as_path(folder))
-    failures = sum(bool(outcome.error) for outcome in outcomes)
-    if failures:
-        click.echo(f"{failures} of {len(cases)} cases failed.", err=True)
-    if summary.error:
-        click.echo(f"The summary failed. {summary.error}", err=True)
-    click.echo(f"Summary: {summary.path}")
-    ctx.exit(1 if failures or summary.error else 0)
+    ctx.exit(run_request(Request(**options)))
 
 
 @main.command(context_settings={"show_default": True})
@@ -137,9 +133,60 @@ def compare(
 
 
 @main.command()
+@click.argument("paths", nargs=-1, required=True)
+@click.option("--out", required=True, metavar="FILE", help="Ends in .html, .md, .csv or .parquet.")
+@click.option("--table", metavar="NAME", help="Export this table alone.")
+def report(paths: tuple[str, ...], out: str, table: str | None) -> None:
+    """Write one page about stored runs, or export their tables.
+
+    PATHS are notebooks, records or folders of them. Nothing in them is executed.
+    """
+    from gpunb.app.report import checked_target, write_report  # Altair is slow to import.
+
+    checked_target(out, table)
+    runs = load_runs(*paths, lean=True)
+    path = write_report(runs, out, table=table)
+    for name, why in runs.problems.items():
+        click.echo(one_line(f"{name}: {why}", 500), err=True)
+    click.echo(f"{runs.describe()[0]}: {path}")
+
+
+@main.command("verify")
+@click.argument("paths", nargs=-1, required=True)
+@click.pass_context
+def verify_command(ctx: click.Context, paths: tuple[str, ...]) -> None:
+    """Say whether a record is whole, and whether its notebook's source is what ran.
+
+    PATHS are notebooks, records or folders of them. Nothing in them is executed.
+    """
+    passed = []
+    for path in paths:
+        for findings in verify(as_path(path)):
+            click.echo(f"{findings}\n")
+            passed.append(findings.passed)
+    if not passed:
+        raise InputError(f"There is no executed notebook or record in {', '.join(paths)}.")
+    if len(passed) > 1:
+        click.echo(f"{sum(passed):,} of {counted(len(passed), 'file')} passed.")
+    click.echo(CAVEAT)
+    ctx.exit(int(not all(passed)))
+
+
+@main.command()
+@click.argument("folder", type=click.Path(file_okay=False))
+def init(folder: str) -> None:
+    """Copy gpunb's notebooks and parameters into FOLDER. No file is overwritten."""
+    fates = dict(lay_out(as_path(folder)))
+    for file in (file for file, fate in fates.items() if fate == "differs"):
+        click.echo(f"Kept your {file}, which differs from gpunb's.")
+    written = counted(Counter(fates.values())["written"], "file")
+    click.echo(f"Wrote {written}. In {folder}, try `gpunb run`, or open notebooks/your_code.ipynb.")
+
+
+@main.command()
 @click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path))
 def render(paths: tuple[Path, ...]) -> None:
     """Add missing chart pictures to executed notebooks, or to folders of them."""
     for path in paths:
-        for notebook in sorted(path.glob("*.ipynb")) if path.is_dir() else [path]:
+        for notebook in filter(is_notebook, files_in(path)) if path.is_dir() else [path]:
             click.echo(f"{notebook}: {add_pictures(notebook)} pictures added")

@@ -7,9 +7,10 @@ from typing import Any
 from gpunb import charts
 from gpunb.errors import InputError
 from gpunb.files import write_atomically
-from gpunb.inputs.notebooks import Notebook, joined, outputs, read_notebook
+from gpunb.inputs.notebooks import Notebook, is_code, joined, outputs, read_notebook
 from gpunb.privacy import scrub
 from gpunb.record.format import MIME_TYPE
+from gpunb.record.kernel import cell_hash
 
 _PORTABLE_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 # A record was cleaned before it was hashed, and pictures are not text.
@@ -22,13 +23,25 @@ def anonymise(notebook: Notebook) -> None:
         metadata.get("papermill", {}).pop(key, None)
     notebook["metadata"] = scrub(metadata) | {"kernelspec": _PORTABLE_KERNEL}
     for cell in notebook["cells"]:
-        cell["source"] = scrub(joined(cell["source"]))
+        written = joined(cell["source"])
+        cell["source"] = scrub(written)
+        if cell["source"] != written and is_code(cell):
+            marks = {"ran": hash_as_run(cell | {"source": written})}
+            marks["cleaned"] = cell_hash(cell["source"])
+            cell["metadata"] = cell.get("metadata", {}) | {"gpunb": marks}
     for output in outputs(notebook):
         for key in output.keys() & {"text", "evalue", "traceback"}:
             output[key] = scrub(output[key], words=True)
         data = output.get("data", {})
         for mime_type in data.keys() - _UNTOUCHED:
             data[mime_type] = scrub(data[mime_type], words=mime_type == "text/plain")
+
+
+def hash_as_run(cell: dict[str, Any]) -> str:
+    """The hash of its source before `anonymise`, unless it has been changed since."""
+    present, marks = cell_hash(joined(cell["source"])), cell.get("metadata", {}).get("gpunb")
+    is_cleaned = isinstance(marks, dict) and marks.get("cleaned") == present
+    return str(marks.get("ran")) if is_cleaned else present
 
 
 def add_pictures(path: Path) -> int:

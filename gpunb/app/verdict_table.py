@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from gpunb.comparison.verdict import describe_interval
-from gpunb.display import markdown_text, quantity
+from gpunb.display import markdown_table, markdown_text, one_line, quantity
 
 MISSING = "MISSING"
 _HEADER = ["benchmark", "device", "base", "new", "change", "interval", "runs", "verdict"]
@@ -30,7 +30,7 @@ class Row:
         if self.ratio and self.interval:
             numbers = [quantity(time or 0, "s") for time in (self.base_seconds, self.new_seconds)]
             numbers += [f"{self.ratio - 1:+.2%}", describe_interval(self.interval)]
-        names = [" ".join(text.split()) for text in (self.name, self.device)]
+        names = [one_line(text) for text in (self.name, self.device)]
         verdict = f"{self.verdict}: {self.hint}" if self.hint else self.verdict
         return [*names, *numbers, f"{self.base_runs}, {self.new_runs}", verdict]
 
@@ -52,11 +52,10 @@ class VerdictTable:
         return "\n".join([*table, "", *self._remarks()])
 
     def to_markdown(self) -> str:
-        lines = [[markdown_text(cell) for cell in row.cells()] for row in self.rows]
-        table = [f"| {' | '.join(line)} |" for line in (_HEADER, ["---"] * len(_HEADER), *lines)]
-        return "\n".join([*table, "", *(f"- {markdown_text(text)}" for text in self._remarks())])
+        table = markdown_table([_HEADER, *(row.cells() for row in self.rows)])
+        return "\n".join([table, "", *(f"- {markdown_text(text)}" for text in self._remarks())])
 
     def _remarks(self) -> list[str]:
         counts = Counter(row.verdict for row in self.rows)
         tally = ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
-        return [f"{tally}.", *self.notes]
+        return [f"{tally}.", *map(one_line, self.notes)]

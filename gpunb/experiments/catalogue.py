@@ -1,6 +1,7 @@
 """Which charts belong to which experiment. A record's name is only ever looked up here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import islice
 
 import altair as alt
 
@@ -10,7 +11,7 @@ from gpunb.experiments.retrieval import charts as retrieval
 from gpunb.experiments.timer_accuracy import charts as timer_accuracy
 from gpunb.record import Runs
 
-Charts = list[alt.TopLevelMixin]
+Charts = Iterable[alt.TopLevelMixin]
 
 _CHARTS: dict[tuple[str, int], Callable[[Runs], Charts]] = {
     ("comparison_quality", 1): comparison_quality.summary_charts,
@@ -19,9 +20,9 @@ _CHARTS: dict[tuple[str, int], Callable[[Runs], Charts]] = {
 }
 
 
-def charts_for(experiment: str, protocol: int, runs: Runs) -> Charts:
+def charts_for(experiment: str, protocol: int, runs: Runs, most: int) -> list[alt.TopLevelMixin]:
     """The runs must share their experiment, protocol and device."""
     try:
-        return _CHARTS.get((experiment, protocol), default_charts)(runs)
-    except (KeyError, ValueError):  # A user's experiment may have one of our names.
-        return default_charts(runs)
+        return list(islice(_CHARTS.get((experiment, protocol), default_charts)(runs), most))
+    except (KeyError, ValueError, TypeError, IndexError):  # A user's may have one of our names.
+        return list(islice(default_charts(runs), most))

@@ -1,5 +1,7 @@
 """Plain charts for an experiment that has none of its own."""
 
+from collections.abc import Iterator
+
 import altair as alt
 import pandas as pd
 
@@ -9,13 +11,10 @@ from gpunb.record import Runs
 MOST_ROWS = 40
 
 
-def default_charts(runs: Runs) -> list[alt.TopLevelMixin]:
+def default_charts(runs: Runs) -> Iterator[alt.TopLevelMixin]:
     """For each table and source, the median time, or else the last numeric column, by its axes."""
-    drawn: list[alt.TopLevelMixin] = []
-    # Runs with different parameters did different work.
-    values = pd.DataFrame([record["parameters"] for record in runs.records]).map(str)
-    varying = values.loc[:, values.nunique() > 1]
-    settings = dict(zip((r["run_id"] for r in runs.records), _labels(varying), strict=True))
+    varying = runs.varying_parameters()  # Runs with different parameters did different work.
+    settings = dict(zip(varying.index, _labels(varying), strict=True))
     for name in runs.names():
         entries = [e for record in runs.records for e in record["results"] if e["name"] == name]
         axes = list(dict.fromkeys(axis for entry in entries for axis in entry["axes"]))
@@ -34,12 +33,8 @@ def default_charts(runs: Runs) -> list[alt.TopLevelMixin]:
             ]
             amounts = table[quantity].astype(float) * (1e6 if timed else 1)
             axis_title = "median time (µs)" if timed else quantity
-            drawn.append(
-                _dots(
-                    name, table, amounts.groupby(pd.Index(labels), sort=False).median(), axis_title
-                )
-            )
-    return drawn
+            medians = amounts.groupby(pd.Index(labels), sort=False).median()
+            yield _dots(name, table, medians, axis_title)
 
 
 def _labels(columns: pd.DataFrame) -> list[str]:

@@ -56,6 +56,12 @@ class Runs(display.Described):
             table.insert(3, "variant", variants)
         return table
 
+    def varying_parameters(self) -> pd.DataFrame:
+        """Those that differ between the runs, as text, by run id."""
+        rows = [{k: str(v) for k, v in record["parameters"].items()} for record in self.records]
+        values = pd.DataFrame(rows, index=[record["run_id"] for record in self.records]).fillna("")
+        return values.loc[:, values.nunique() > 1]
+
     def checks(self) -> pd.DataFrame:
         """One row for each check of each run."""
         rows = [

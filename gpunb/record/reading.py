@@ -41,7 +41,7 @@ class Reader:
     def read(self, file: Path, foreign_is_fine: bool = False) -> Any:
         """Returns the file's JSON if it is of some other kind, and that is fine."""
         if is_notebook(file):
-            self._read_notebook(notebooks.read_notebook(file), file)
+            self.read_notebook(notebooks.read_notebook(file), file)
             return None
         document = self._read_text(read_text(file, MOST_BYTES), str(file), foreign_is_fine)
         return None if format.is_record(document) else document
@@ -58,7 +58,7 @@ class Reader:
     def in_notebook(self, notebook: Notebook, origin: object) -> list[format.Record]:
         return [record for cell in notebook["cells"] for record in self.in_cell(cell, origin)]
 
-    def _read_notebook(self, notebook: Notebook, file: Path) -> None:
+    def read_notebook(self, notebook: Notebook, file: Path) -> None:
         records, marks = self.in_notebook(notebook, file), marks_of(notebook)
         if marks.get("role") == "summary":
             return

@@ -1,5 +1,7 @@
 """Charts of false alarms against detection."""
 
+from collections.abc import Iterator
+
 import altair as alt
 import pandas as pd
 
@@ -31,12 +33,12 @@ def live_chart(trials: pd.DataFrame) -> alt.TopLevelMixin:
     )
 
 
-def summary_charts(runs: Runs) -> list[alt.TopLevelMixin]:
-    drawn = [live_chart(runs.table("trials"))] if "trials" in runs.names() else []
+def summary_charts(runs: Runs) -> Iterator[alt.TopLevelMixin]:
+    if "trials" in runs.names():
+        yield live_chart(runs.table("trials"))
     if "trade_off" in runs.names():
         alike = ["device", "runs", "recordings", "warm_up", "stop", "effect"]
-        drawn += [trade_off_chart(table) for _, table in runs.table("trade_off").groupby(alike)]
-    return drawn
+        yield from (trade_off_chart(table) for _, table in runs.table("trade_off").groupby(alike))
 
 
 def _against_false_alarms(data: pd.DataFrame, effect: float, title: alt.Title) -> alt.TopLevelMixin:

@@ -1,5 +1,8 @@
 """Charts of retrieval runs. Each takes results from one device and one workload."""
 
+import math
+from collections.abc import Iterator
+
 import altair as alt
 import pandas as pd
 
@@ -9,6 +12,7 @@ from gpunb.experiments.retrieval.request import STAGES
 from gpunb.record import Runs
 
 _WORKLOAD = ["dataset", "dim", "k"]
+_MOST_BARS = 20
 
 
 def latency_chart(
@@ -40,6 +44,8 @@ def latency_chart(
 def stage_chart(stages: pd.DataFrame) -> alt.Chart:
     """Shares rather than times, since sizes can span a thousandfold. Labels give the totals."""
     data = _microseconds(stages, "stage")
+    sizes = sorted(set(data["n"]))
+    data = data[data["n"].isin(sizes[:: -math.ceil(len(sizes) / _MOST_BARS)])].copy()
     totals = data.groupby("n")["time"].transform("sum")
     data["label"] = [f"{n:,} ({total:,.0f} µs)" for n, total in zip(data["n"], totals, strict=True)]
     data["order"] = data["stage"].map(STAGES.index)
@@ -68,7 +74,7 @@ def recall_chart(recall: pd.DataFrame) -> alt.TopLevelMixin:
     return charts.lines(base, "reference", names.values(), title, size=90)
 
 
-def summary_charts(runs: Runs) -> list[alt.TopLevelMixin]:
+def summary_charts(runs: Runs) -> Iterator[alt.TopLevelMixin]:
     """Runs are pooled only if they differ in nothing but sizes and the amount of sampling."""
     groups: dict[str, list] = {}
     for record in runs.records:
@@ -77,16 +83,14 @@ def summary_charts(runs: Runs) -> list[alt.TopLevelMixin]:
             i["sha256"] for i in record["inputs"] if record["parameters"].get("embeddings")
         ]
         groups.setdefault(repr((options, checksums)), []).append(record)
-    drawn: list[alt.TopLevelMixin] = []
     for alike in map(Runs, groups.values()):
         has_bandwidth = "read_bandwidth" in alike.names()
         rate = alike.table("read_bandwidth")["bytes_per_second"].median() if has_bandwidth else None
         stages, recall = (alike.table(name).groupby(_WORKLOAD) for name in ("stages", "recall"))
         for workload, latency in alike.table("latency").groupby(_WORKLOAD):
-            drawn.append(latency_chart(latency, rate))
-            drawn.append(stage_chart(stages.get_group(workload)))
-            drawn.append(recall_chart(recall.get_group(workload)))
-    return drawn
+            yield latency_chart(latency, rate)
+            yield stage_chart(stages.get_group(workload))
+            yield recall_chart(recall.get_group(workload))
 
 
 def _microseconds(table: pd.DataFrame, series: str) -> pd.DataFrame:

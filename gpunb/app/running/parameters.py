@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gpunb.errors import InputError, suggest
-from gpunb.inputs.notebooks import joined, read_notebook
+from gpunb.inputs.notebooks import Notebook, joined, read_notebook
 from gpunb.inputs.yaml_text import Bare, parse_yaml
 from gpunb.record.kernel import assigned_names
 
@@ -31,6 +31,7 @@ class Declared:
     """A default's type is the parameter's type. None, or a computed default, admits anything."""
 
     notebook: Path
+    content: Notebook  # as it was when the plan was read
     defaults: dict[str, Any]
 
     def check(self, values: dict[str, Any], origin: str) -> dict[str, Any]:
@@ -51,7 +52,8 @@ class Declared:
 
 
 def declared_by(notebook: Path) -> Declared:
-    cells = read_notebook(notebook)["cells"]
+    content = read_notebook(notebook)
+    cells = content["cells"]
     tagged = [cell for cell in cells if "parameters" in cell.get("metadata", {}).get("tags", ())]
     lines = joined(tagged[0]["source"]).splitlines() if tagged else []
     try:
@@ -66,7 +68,7 @@ def declared_by(notebook: Path) -> Declared:
             defaults.update(zip(names, value, strict=True))
         else:
             defaults.update(dict.fromkeys(names, value))
-    return Declared(notebook, defaults)
+    return Declared(notebook, content, defaults)
 
 
 def convert(value: Any, like: Any, name: str) -> Any:

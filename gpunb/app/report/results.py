@@ -1,0 +1,118 @@
+"""The results of like runs, as tables for a person to read."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gpunb.app.report.blocks import Block, Heading, Table, Text
+from gpunb.comparison.verdict import describe_interval
+from gpunb.display import counted, quantity
+from gpunb.record import Runs
+from gpunb.record.format import Record
+from gpunb.record.tables import table_of
+
+MOST_ROWS = 200
+_MOST_TABLES = 50
+_MOST_WARNINGS = 5
+_RATES = {"bytes_per_second": ("bandwidth", "B/s"), "flops_per_second": ("arithmetic", "FLOP/s")}
+
+
+def result_blocks(runs: Runs) -> Iterator[Block]:
+    settings = runs.varying_parameters()
+    parts: dict[tuple[str, bool], list[Record]] = defaultdict(list)
+    for record in runs.records:
+        for entry in record["results"]:
+            parts[entry["name"], entry["kind"] == "table"].append(record | {"results": [entry]})
+    for (name, is_plain), records in list(parts.items())[:_MOST_TABLES]:
+        yield Heading(name, 3)
+        yield from (_plain if is_plain else _timed)(name, records, settings)
+    if rest := len(list(parts)[_MOST_TABLES:]):
+        yield Text(f"There is no room for {counted(rest, 'more table')}. Export them as CSV.")
+
+
+def as_table(frame: pd.DataFrame, total: int = 0) -> Table:
+    rows = [list(map(_cell, row)) for row in frame.head(MOST_ROWS).itertuples(index=False)]
+    return Table(list(map(str, frame.columns)), rows, total or len(frame))
+
+
+def _plain(name: str, records: list[Record], settings: pd.DataFrame) -> Iterator[Block]:
+    lengths = [
+        len(r["results"][0]["columns"][0]["values"]) for r in records if r["results"][0]["columns"]
+    ]
+    shown = table_of(records[: np.searchsorted(np.cumsum(lengths), MOST_ROWS) + 1], name)
+    yield from _without_constants(_with_settings(shown.head(MOST_ROWS), settings), [], sum(lengths))
+
+
+def _timed(name: str, records: list[Record], settings: pd.DataFrame) -> Iterator[Block]:
+    """A row for each thing timed, over all its repeats."""
+    table = _with_settings(table_of(records, name), settings)
+    axes = [axis for record in records for axis in record["results"][0]["axes"]]
+    keys = [k for k in dict.fromkeys([*settings, *axes, "mode", "source", "device"]) if k in table]
+    labels = table[keys].map(_label)
+    groups = list(labels.groupby(keys, sort=False).groups.values())
+    rows = pd.DataFrame(
+        [labels.loc[rows[0]].to_dict() | _figures(table.loc[rows]) for rows in groups[:MOST_ROWS]]
+    )
+    yield from _without_constants(
+        rows, [column for column in rows if column not in keys], len(groups)
+    )
+    for warning in list(filter(None, table["warnings"].unique()))[:_MOST_WARNINGS]:
+        yield Text(f"Warning: {warning}")
+
+
+def _figures(repeats: pd.DataFrame) -> dict[str, str]:
+    times, first = repeats["median"], repeats.iloc[0]
+    figures = {"median": quantity(times.median(), "s")}
+    if len(repeats) > 1:
+        spread = f"{quantity(times.min(), 's')} to {quantity(times.max(), 's')}"
+        figures |= {"repeats": f"{len(repeats):,}", "range": spread}
+    elif pd.notna(first.get("low")):
+        figures["95% interval"] = f"{quantity(first['low'], 's')} to {quantity(first['high'], 's')}"
+    for column, (label, unit) in _RATES.items():
+        if column in repeats and repeats[column].notna().any():
+            figures[label] = quantity(repeats[column].median(), unit)
+    if "ratio" in repeats and "base_median" in repeats and repeats["ratio"].notna().any():
+        figures["base"] = quantity(repeats["base_median"].median(), "s")
+        figures["change"] = f"{repeats['ratio'].median() - 1:+.2%}"
+        if len(repeats) == 1:
+            figures["change"] += (
+                f" ({describe_interval((first['ratio_low'], first['ratio_high']))})"
+            )
+        counts = Counter(repeats["verdict"].dropna())
+        tally = (f"{count} {word}" if len(repeats) > 1 else word for word, count in counts.items())
+        figures["verdict"] = ", ".join(tally)
+    return figures
+
+
+def _with_settings(table: pd.DataFrame, settings: pd.DataFrame) -> pd.DataFrame:
+    own = settings.drop(columns=table.columns, errors="ignore").reindex(table["run_id"])
+    rest = table.drop(columns=["experiment", "variant"], errors="ignore")
+    return pd.concat([own.set_axis(table.index), rest], axis=1)
+
+
+def _without_constants(frame: pd.DataFrame, figures: list[str], total: int) -> Iterator[Block]:
+    """What every row shares is said once, above the table."""
+    is_whole = total == len(frame)
+    candidates = (
+        [c for c in frame if c not in figures] if figures else ["run_id", "source", "device"]
+    )
+    shared = [c for c in candidates if is_whole and frame[c].map(_label).nunique() == 1]
+    if said := [f"{column}={frame[column].iloc[0]}" for column in shared if column != "run_id"]:
+        yield Text(", ".join(said))
+    yield as_table(frame.drop(columns=shared), total)
+
+
+def _label(value: Any) -> str:
+    """Unlike a figure, it is never rounded."""
+    if isinstance(value, float):
+        return "" if np.isnan(value) else f"{value:.12g}"
+    return "" if value is None else str(value)
+
+
+def _cell(value: Any) -> str:
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return ""
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -1,0 +1,1 @@
+"""`gpunb run`: plans, their cases, and where those execute."""

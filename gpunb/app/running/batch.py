@@ -1,0 +1,45 @@
+"""Runs cases into a folder, and then the summary of that folder."""
+
+import contextlib
+import hashlib
+from pathlib import Path
+
+from gpunb.app.running.cards import machine_lock
+from gpunb.app.running.case import Case, Place
+from gpunb.app.running.execution import execute, scratch_folder
+from gpunb.app.running.folder import Outcome, ResultFolder, save_marked
+from gpunb.app.running.parameters import declared_by
+from gpunb.app.running.progress import Progress
+from gpunb.app.running.sites import Site
+from gpunb.files import bundled
+
+
+def run_batch(
+    cases: list[Case], folder: ResultFolder, site: Site, skipped: int = 0
+) -> tuple[list[Outcome], Outcome]:
+    """A failed case does not stop the others. Returns their outcomes, and the summary's."""
+    folder.path.mkdir(parents=True, exist_ok=True)
+    outcomes = []
+    with contextlib.closing(Progress(cases, skipped)) as progress:
+        for case, attempt in site.run(cases, folder.path, progress):
+            outcomes.append(folder.save(case, attempt))
+            if attempt.interrupted:
+                raise KeyboardInterrupt
+            progress.ended(case, outcomes[-1], attempt.seconds)
+        progress.now("summary")
+        return outcomes, _summarise(folder.path, progress)
+
+
+def _summarise(folder: Path, progress: Progress) -> Outcome:
+    case = Case("summary", declared_by(bundled("notebooks") / "summary.ipynb"), {})
+    path = folder / "summary.ipynb"
+    name = hashlib.sha256(bytes(folder.resolve())).hexdigest()[:16]
+    try:
+        # Of two batches in one folder, the summary that is saved last must have been read last.
+        with machine_lock(name, progress.tick), scratch_folder() as scratch:
+            result = execute(case, Place.here(case, folder), scratch, {}, progress.tick)
+            if result.interrupted:
+                raise KeyboardInterrupt
+            return save_marked(result.notebook, path, result.error)
+    except OSError as error:
+        return Outcome(path, f"It could not be saved: {error.strerror}.")

@@ -1,0 +1,72 @@
+"""One execution of one notebook, and what became of it."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gpunb.app.running.parameters import Declared
+from gpunb.inputs.notebooks import Notebook, code_of
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A Python environment. The nameless one is that of the process which runs the case."""
+
+    name: str = ""
+    python: str | None = None
+    env: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    declared: Declared
+    parameters: dict[str, Any]
+    repeat: int = 0
+    timeout: float | None = None
+    variant: Variant = field(default_factory=Variant)
+    files: tuple[str, ...] = ()  # that the plan says it reads
+    turn: int = 0  # its place in the plan, which the variants of a case share
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return self.declared.defaults | self.parameters
+
+    @property
+    def label(self) -> str:
+        parts = [self.name, self.variant.name, f"repeat {self.repeat}" if self.repeat else ""]
+        return ", ".join(filter(None, parts))
+
+    def key(self) -> str:
+        """Equal for two cases if one can stand for the other, files and packages aside."""
+        values = {name: repr(value) for name, value in self.values.items()}
+        notebook = self.declared.notebook.stem, code_of(self.declared.content)
+        # A computed default looks like None, so setting None must count.
+        nones = sorted(name for name, value in self.parameters.items() if value is None)
+        parts = notebook, values, nones, self.repeat, self.variant.name, self.variant.env
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Place:
+    """The folders that a case sees, on the machine that runs it."""
+
+    current: Path
+    beside: Path  # the notebook's
+    results: Path
+
+    @classmethod
+    def here(cls, case: Case, out: Path) -> "Place":
+        return cls(Path.cwd(), case.declared.notebook.resolve().parent, out.resolve())
+
+
+@dataclass(frozen=True)
+class Attempt:
+    notebook: Notebook  # as far as it got
+    error: str | None
+    seconds: float = 0.0
+    interrupted: bool = False
+    needs: dict[str, str | None] = field(default_factory=dict)  # see needs.py
+    files: dict[str, bytes] = field(default_factory=dict)  # results made on another machine

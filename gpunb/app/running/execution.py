@@ -1,0 +1,151 @@
+"""Runs one case through papermill, in processes of its own."""
+
+import contextlib
+import copy
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import psutil
+
+from gpunb.app.running import supervisor
+from gpunb.app.running.case import Attempt, Case, Place, Variant
+from gpunb.errors import InputError
+from gpunb.files import RUNS_VARIABLE
+from gpunb.inputs.notebooks import Notebook, is_code, outputs, read_notebook
+from gpunb.record.kernel import CASE_VARIABLE
+
+USES = "uses.jsonl"
+_TICK_SECONDS = 0.5
+
+Tick = Callable[[], object]  # called twice a second; KeyboardInterrupt from it stops the case
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="gpunb-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder).resolve()
+
+
+def execute(case: Case, place: Place, scratch: Path, env: dict[str, str], tick: Tick) -> Attempt:
+    """`env` is added to the environment. The notebook that comes back is not yet fit to share."""
+    started, log = time.monotonic(), scratch / "log"
+    _prepare(case, scratch)
+    with log.open("wb") as log_file:
+        process = subprocess.Popen(
+            [sys.executable, "-P", supervisor.__file__, scratch, str(os.getpid())],
+            cwd=place.current,
+            env=_environment(case, place, scratch) | env,
+            stdin=subprocess.PIPE,
+            stdout=log_file,
+            stderr=log_file,
+            start_new_session=True,  # Ctrl-C is for this process to handle.
+        )
+    error, interrupted = None, False
+    with process:
+        try:
+            if not _wait(process, case.timeout, tick):
+                error = f"Timed out after {case.timeout:g} s."
+        except KeyboardInterrupt:
+            error, interrupted = "Interrupted.", True
+        finally:
+            running = process.returncode is None
+            supervisor.kill_case(scratch, psutil.Process(process.pid) if running else None)
+    try:
+        notebook = read_notebook(scratch / "output.ipynb")
+    except InputError as fault:  # papermill never started, or was killed while saving.
+        notebook = without_outputs(case)
+        if not error and not process.returncode:
+            error = str(fault).replace(str(scratch / "output.ipynb"), "The executed notebook")
+    error = error or _cell_error(notebook) or _process_error(process.returncode, log)
+    return Attempt(notebook, error, time.monotonic() - started, interrupted)
+
+
+def without_outputs(case: Case) -> Notebook:
+    notebook = copy.deepcopy(case.declared.content)
+    for cell in filter(is_code, notebook["cells"]):
+        cell.update(outputs=[], execution_count=None)
+    return notebook
+
+
+def environment_of(variant: Variant) -> dict[str, str]:
+    """As if it had been activated."""
+    programs = [str(Path(variant.python).parent)] if variant.python else []
+    path = os.pathsep.join([*programs, os.environ.get("PATH", os.defpath)])
+    return os.environ | {"PATH": path} | dict(variant.env)
+
+
+def _prepare(case: Case, scratch: Path) -> None:
+    """A kernel of our own, so that the notebook runs where we say, whatever it asks for."""
+    argv = [
+        *(case.variant.python or sys.executable, "-m", "ipykernel_launcher"),
+        *("-f", "{connection_file}", "--HistoryManager.hist_file=:memory:"),
+        f"--IPKernelApp.exec_files={scratch / 'start.py'}",
+        f"--IPKernelApp.ignore_cwd={bool(case.variant.name)}",
+    ]
+    # A copy, since a script's folder is searched for modules while it runs.
+    (scratch / "start.py").write_bytes(Path(__file__).with_name("kernel_start.py").read_bytes())
+    # jupyter_client expands ${NAME} in these.
+    env = {name: text.replace("$", "$$") for name, text in environment_of(case.variant).items()}
+    own = {name: env[name] for name in ("PATH", *dict(case.variant.env))}
+    spec = {"argv": argv, "env": own, "display_name": "Python 3", "language": "python"}
+    documents = {
+        f"kernels/{supervisor.KERNEL}/kernel.json": spec,
+        "input.ipynb": without_outputs(case),
+        "parameters.json": case.parameters,
+    }
+    for name, document in documents.items():
+        (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+        (scratch / name).write_text(json.dumps(document))
+
+
+def _environment(case: Case, place: Place, scratch: Path) -> dict[str, str]:
+    described = {
+        "name": case.name,
+        "repeat": case.repeat,
+        "variant": case.variant.name or None,
+        "parameters": [*case.declared.defaults],
+        "folders": [str(place.beside), str(place.current)],
+        "uses": str(scratch / USES),
+    }
+    search_path = filter(None, [str(scratch), os.environ.get("JUPYTER_PATH")])
+    return os.environ | {
+        CASE_VARIABLE: json.dumps(described),
+        RUNS_VARIABLE: str(place.results / case.variant.name),
+        "JUPYTER_PATH": os.pathsep.join(search_path),
+        supervisor.owner_variable(scratch): "1",
+    }
+
+
+def _wait(process: subprocess.Popen[bytes], timeout: float | None, tick: Tick) -> bool:
+    started = time.monotonic()
+    while timeout is None or time.monotonic() - started < timeout:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_TICK_SECONDS)
+            return True
+        tick()
+    return False
+
+
+def _cell_error(notebook: Notebook) -> str | None:
+    """papermill's status misses some, such as `sys.exit(0)`."""
+    for cell in notebook["cells"]:
+        if "raises-exception" not in cell.get("metadata", {}).get("tags", ()):
+            for output in outputs({"cells": [cell]}):
+                if output.get("output_type") == "error":
+                    return f"{output.get('ename')}: {output.get('evalue')}"
+    return None
+
+
+def _process_error(status: int, log: Path) -> str | None:
+    if status == supervisor.KERNEL_DIED:
+        return "The kernel died, perhaps out of memory."
+    if status < 0:
+        return f"papermill was killed by signal {-status}."
+    last_line = "".join(log.read_text(errors="replace").strip().splitlines()[-1:])
+    return (last_line or f"papermill ended with status {status}.") if status else None

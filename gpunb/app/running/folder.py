@@ -1,0 +1,125 @@
+"""The folder that a batch writes to. Its notebooks are the only state that --resume reads."""
+
+import contextlib
+import tempfile
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpunb.app.running.case import Attempt, Case
+from gpunb.app.running.digests import Digests
+from gpunb.app.running.execution import without_outputs
+from gpunb.app.sharing import anonymise, save_notebook
+from gpunb.errors import InputError
+from gpunb.files import file_stem, write_atomically
+from gpunb.inputs.notebooks import Notebook, read_notebook
+from gpunb.privacy import restore, scrub
+from gpunb.record.reading import Reader, marks_of
+from gpunb.record.run import new_run_id
+
+MARKS_VERSION = 1
+RETRIED = ".retried"
+
+
+class FolderFull(Exception):
+    """Not even a note of failure can be written, so later cases would be lost too."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    path: Path
+    error: str | None
+
+
+@dataclass(frozen=True)
+class _Failure:
+    key: str
+    name: tuple[str, int]
+    files: list[Path]
+
+
+class ResultFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.finished: dict[str, list[Digests]] = defaultdict(list)  # by the case's key
+        self._failures: list[_Failure] = []
+
+    def recall(self, variants: set[str]) -> None:
+        """Learn what earlier batches left here. A file that is not whole counts for nothing."""
+        for file in (f for name in variants for f in sorted((self.path / name).glob("*.ipynb"))):
+            with contextlib.suppress(InputError, KeyError, TypeError, AttributeError):
+                notebook = read_notebook(file)
+                marks = marks_of(notebook)
+                case = marks["case"]
+                if marks["error"]:
+                    records = [r for run in case["runs"] for r in file.parent.glob(f"*-{run}.json")]
+                    name = case["name"], case["repeat"]
+                    self._failures.append(_Failure(case["key"], name, [*records, file]))
+                elif case["runs"] == _run_ids(notebook):
+                    needs = {restore(need): digest for need, digest in case["needs"].items()}
+                    self.finished[case["key"]].append(needs)
+
+    def save(self, case: Case, attempt: Attempt) -> Outcome:
+        try:
+            for name, content in attempt.files.items():
+                write_atomically(self.path / name, content)
+            outcome = _write(case, attempt, self.path / case.variant.name)
+        except OSError as fault:
+            return self._rescue(case, attempt, fault)
+        if not outcome.error:
+            self._retire_failures_of(case)
+        return outcome
+
+    def _rescue(self, case: Case, attempt: Attempt, fault: OSError) -> Outcome:
+        error = f"Its notebook could not be saved: {fault.strerror}."
+        with contextlib.suppress(OSError):  # The temporary folder may be on another disk.
+            copy = _write(case, attempt, Path(tempfile.gettempdir(), "gpunb-rescued"))
+            error += f" A copy is in {copy.path}."
+        try:
+            return _write(
+                case, Attempt(without_outputs(case), error), self.path / case.variant.name
+            )
+        except OSError:
+            raise FolderFull(f"{case.label} ran. {error}") from None
+
+    def _retire_failures_of(self, case: Case) -> None:
+        """Left in view, they would fail `gpunb compare` and be listed in every summary."""
+        folder = self.path / case.variant.name
+        key, name = case.key(), (scrub(case.name), case.repeat)
+        for failure in self._failures:
+            if failure.files[-1].parent == folder and (failure.key == key or failure.name == name):
+                for file in failure.files:
+                    with contextlib.suppress(OSError):  # Another batch may have moved it.
+                        (folder / RETRIED).mkdir(exist_ok=True)
+                        file.rename(folder / RETRIED / file.name)
+
+
+def save_marked(notebook: Notebook, path: Path, error: str | None, **marks: Any) -> Outcome:
+    anonymise(notebook)
+    marks["error"] = scrub(error, words=True)
+    notebook["metadata"]["gpunb"] = marks_of(notebook) | marks
+    save_notebook(notebook, path)
+    return Outcome(path, error)
+
+
+def _write(case: Case, attempt: Attempt, folder: Path) -> Outcome:
+    runs = _run_ids(attempt.notebook)
+    described = {
+        "version": MARKS_VERSION,
+        "name": scrub(case.name),
+        "repeat": case.repeat,
+        "key": case.key(),
+        "needs": scrub(attempt.needs),
+        "runs": runs,
+    }
+    name = f"{file_stem(scrub(case.name))}-{runs[-1] if runs else new_run_id()}"
+    path = folder / f"{name}{'.failed' if attempt.error else ''}.ipynb"
+    return save_marked(attempt.notebook, path, attempt.error, case=described)
+
+
+def _run_ids(notebook: Notebook) -> list[str]:
+    try:
+        return [record["run_id"] for record in Reader().in_notebook(notebook, "the notebook")]
+    except InputError:
+        return []

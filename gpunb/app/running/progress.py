@@ -1,0 +1,75 @@
+"""Tells how many cases are done and how long the rest will take."""
+
+import sys
+import time
+
+from tqdm import tqdm
+
+from gpunb.app.running.case import Case
+from gpunb.app.running.folder import Outcome
+from gpunb.display import one_line
+
+_LONGEST_ERROR = 500
+
+
+class Progress:
+    """A line for each case, and in a terminal a bar as well."""
+
+    def __init__(self, cases: list[Case], skipped: int = 0) -> None:
+        self._done, self._total = skipped, skipped + len(cases)
+        self._started = time.monotonic()
+        self._waiting: dict[str, int] = {}
+        for case in cases:
+            self._waiting[case.name] = self._waiting.get(case.name, 0) + 1
+        self._seconds: dict[str, list[float]] = {}
+        self._said: set[str] = set()
+        self._bar = tqdm(
+            total=self._total,
+            initial=skipped,
+            bar_format="{desc} {bar} {n}/{total} [{elapsed}{postfix}]",
+            leave=False,
+            disable=None,
+        )
+
+    def now(self, activity: str) -> None:
+        self._bar.set_description_str(one_line(activity))
+
+    def tick(self) -> None:
+        self._bar.refresh()
+
+    def say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self.say(text)
+        self.tick()
+
+    def say(self, text: str) -> None:
+        self._bar.write(text)
+        sys.stdout.flush()
+
+    def ended(self, case: Case, outcome: Outcome, seconds: float) -> None:
+        self._done += 1
+        self._waiting[case.name] -= 1
+        self._seconds.setdefault(case.name, []).append(seconds)
+        left = f"about {tqdm.format_interval(self._time_left())} left"
+        timing = f"{seconds:.0f} s" + (f"; {left}" if self._done < self._total else "")
+        error = one_line(outcome.error, _LONGEST_ERROR)
+        ending = f"FAILED. {error}\n    See {outcome.path}" if outcome.error else "ok"
+        self.say(f"[{self._done}/{self._total}] {one_line(case.label)} ({timing}): {ending}")
+        self._bar.set_postfix_str(left)
+        self._bar.update()
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def _time_left(self) -> float:
+        """A case should take as long as its repeats did, or else as long as the average one."""
+        totals = {name: sum(times) for name, times in self._seconds.items()}
+        spent = sum(totals.values())
+        mean = spent / sum(map(len, self._seconds.values()))
+        work = sum(
+            count * (totals[name] / len(self._seconds[name]) if name in totals else mean)
+            for name, count in self._waiting.items()
+        )
+        # On a cluster, several cases share each second.
+        return work * min((time.monotonic() - self._started) / spent, 1) if spent else 0.0

@@ -1,0 +1,80 @@
+"""Runs papermill on one case, and ends the kernel if the process that asked for it dies.
+
+It is started as a script, with its scratch folder as the argument, and imports nothing of gpunb.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import psutil
+
+KERNEL = "gpunb-case"
+KERNEL_DIED = 138
+
+
+def owner_variable(scratch: Path) -> str:
+    """Every process of a case inherits this, so even an orphan or a daemon can be found."""
+    return "GPUNB_OWNER_" + scratch.name.rpartition("-")[2]
+
+
+def kill_case(scratch: Path, root: psutil.Process | None = None) -> None:
+    """Kills every process of the case but this one."""
+    for _ in range(10):  # One may start another meanwhile.
+        members = {process for process in psutil.process_iter() if _is_member(process, scratch)}
+        for parent in [*members, *filter(None, [root])]:
+            with contextlib.suppress(psutil.Error):
+                members.update([parent, *parent.children(recursive=True)])
+        members.discard(psutil.Process())
+        for member in members:
+            with contextlib.suppress(psutil.Error):
+                member.kill()
+        if not members:
+            return
+        root = None
+        psutil.wait_procs(members, timeout=0.05)
+
+
+def _is_member(process: psutil.Process, scratch: Path) -> bool:
+    try:
+        return owner_variable(scratch) in process.environ()
+    except (psutil.Error, OSError):
+        return False
+
+
+def _die_with_owner(scratch: Path) -> None:
+    os.read(0, 1)  # The owner never writes. Its death, even by SIGKILL, closes the pipe.
+    kill_case(scratch)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(1)
+
+
+def main(scratch: Path) -> None:
+    watcher = threading.Thread(target=_die_with_owner, args=[scratch], daemon=True)
+    watcher.start()
+    tempfile.tempdir = str(scratch)  # for the kernel's connection file
+    import papermill
+    from nbclient.exceptions import DeadKernelError
+
+    try:
+        papermill.execute_notebook(
+            scratch / "input.ipynb",
+            scratch / "output.ipynb",
+            json.loads((scratch / "parameters.json").read_text()),
+            kernel_name=KERNEL,
+            language="python",
+            progress_bar=False,
+        )
+    except DeadKernelError:
+        if os.getppid() != int(sys.argv[2]):  # The watcher killed it, and has yet to tidy up.
+            watcher.join()
+        sys.exit(KERNEL_DIED)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
