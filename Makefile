@@ -12,7 +12,7 @@ RUN_STAMP := $(call stamp,$(CUDA))
 LAB_STAMP := $(call stamp,lab $(CUDA))
 TEST_STAMP := $(call stamp,test $(or $(CUDA),nvrtc))
 
-.PHONY: run lab test lint unit notebooks sanitize
+.PHONY: run lab test lint unit notebooks hosts sanitize
 
 run: $(RUN_STAMP)
 	$(BIN)/gpunb run parameters/quick.yaml
@@ -38,6 +38,9 @@ notebooks: $(TEST_STAMP)
 			notebooks/$$name.ipynb "$$scratch/$$name.ipynb"; \
 	done; \
 	GPUNB_RUNS="$$scratch/runs" $(BIN)/pytest -q --nbval-lax --nbval-current-env "$$scratch"
+
+hosts: $(TEST_STAMP)
+	$(BIN)/pytest -m hosts
 
 sanitize: $(TEST_STAMP)
 	tools/sanitize.sh $(BIN)/python

@@ -7,6 +7,8 @@ import tomllib
 
 import yaml
 
+from gpunb.inputs.notebooks import code_of
+
 
 def imports_of(file):
     for node in ast.walk(ast.parse(file.read_text())):
@@ -41,6 +43,16 @@ def test_source_notebooks_have_parameters_and_no_outputs(project):
         assert not any(cell.get("outputs") for cell in cells), path
         (declaring,) = (cell for cell in cells if "parameters" in cell["metadata"].get("tags", ()))
         assert declaring["source"][0] == "# Parameters\n", path
+        assert all(line[0] == "#" or "  # @param" in line for line in declaring["source"]), path
+
+
+def test_notebooks_are_ready_for_colab(project):
+    notebooks = {p.stem: json.loads(p.read_text()) for p in project.glob("notebooks/*.ipynb")}
+    (set_up,) = {code_of(notebook)[0] for notebook in notebooks.values()}
+    assert "gpunb_source" in set_up
+    for name, notebook in notebooks.items():
+        assert code_of(notebook)[-1].startswith("downloads.offer"), name
+        assert (notebook["metadata"].get("accelerator") == "GPU") == (name != "summary")
 
 
 def test_conda_environment_has_every_dependency(project):

@@ -34,3 +34,14 @@ def test_a_chart_is_bundled_in_the_theme(monkeypatch, can_draw):
     assert data[charts.VEGA_LITE]["config"]["axis"] == charts.THEME["axis"] | {"grid": False}
     assert "grid" not in charts.THEME["axis"]
     assert data.get(charts.PNG, "").startswith("iVBOR") == can_draw
+
+
+def test_a_chart_has_no_limit_on_rows():
+    chart = alt.Chart(pd.DataFrame({"x": range(6000)})).mark_tick().encode(x="x")
+    (rows,) = charts.specification(chart)["datasets"].values()
+    assert len(rows) == 6000
+
+
+def test_github_finds_no_mention_link_or_emoji():
+    text = display.markdown_text("@someone #12 https://a.b www.a.b :tada: snake_case")
+    assert (text.count("&#8288;"), text[-10:]) == (5, "snake_case")

@@ -60,3 +60,13 @@ def test_the_reference_evidence_is_whole_and_charts(project):
         chart.title.text for chart in drawn
     }
     assert all(charts.mime_bundle(chart)[0][charts.VEGA_LITE]["datasets"] for chart in drawn)
+
+
+def test_charts_stay_few_and_small_however_many_runs():
+    one = record("many", "A", 1e-6)
+    runs = [one | {"run_id": f"a{n}", "parameters": {"n": n}} for n in range(3000)]
+    runs += [one | {"run_id": f"b{n}", "experiment": f"other {n}"} for n in range(100)]
+    found = list(summary.sections(Runs(runs)))
+    assert sum(len(section.charts) for section in found) == summary.MOST_CHARTS
+    assert "first 40 of 6,000" in found[0].charts[1].title.subtitle
+    assert (found[0].omission, "room for 0 charts" in found[-1].heading) == ("", True)

@@ -32,6 +32,7 @@ CARDS = (
         ({"cupy_builds": ("cupy-cuda13x",), "cupy_cuda": 13}, "cupy-wrong-cuda", "cuda12x[ctk]"),
         ({"cupy_builds": ("cupy", "cupy-cuda12x")}, "cupy-twice", "uninstall cupy cupy-cuda12x"),
         ({"cupy_error": "x", "nvrtc_error": "x"}, "cupy-broken", "uninstall"),
+        ({"cupy_version": "12.2.0"}, "cupy-too-old", "pip install 'cupy-cuda12x>=14'"),
         ({"nvrtc_error": "x"}, "nvrtc-missing", "cuda-toolkit[nvrtc,cudart]==12.*"),
         ({"bindings_error": "x"}, "bindings-missing", "cuda-bindings==12.*"),
     ],

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpunb
+from gpunb.inputs.text import MOST_DEPTH, parse_json
 from gpunb.record import format
 from gpunb.record.kernel import parameter_names
 from gpunb.record.provenance import describe_input, describe_subject
@@ -193,3 +194,39 @@ def test_fingerprints_follow_content(tmp_path):
     values = np.arange(6).reshape(2, 3)
     assert describe_input("x", values) == describe_input("x", np.asfortranarray(values))
     assert describe_input("x", values) != describe_input("x", values.reshape(3, 2))
+
+
+def test_an_edit_among_many_numbers_is_caught_and_a_new_layout_is_none():
+    run = start(parameters={"text": str(list(range(99))).replace(" ", "")})
+    run.add("t", pd.DataFrame({"x": np.arange(99) * 1e-7}))
+    path = run.finish().path
+    text = path.read_text()
+    assert format._hash_as_written(text) == json.loads(text)["content_hash"]
+    for same in (json.dumps(json.loads(text), indent=1), text.replace("1e-07", "1.0e-7")):
+        path.write_text(same)
+        assert len(gpunb.load_runs(path)) == 1
+    for old, new in (("1e-07", "2e-07"), (",98]", ",97]")):
+        path.write_text(text.replace(old, new))
+        with pytest.raises(ValueError, match="edited"):
+            gpunb.load_runs(path)
+
+
+@given(st.text('[]{}"\\a', max_size=200), st.integers(MOST_DEPTH - 1, MOST_DEPTH + 1))
+def test_nesting_is_counted_outside_strings(noise, depth):
+    value = "[" * 200 + noise
+    for level in range(depth):
+        value = {noise: value} if level % 2 else [noise, value]
+    if depth <= MOST_DEPTH:
+        assert parse_json(json.dumps(value), "it") == value
+    else:
+        with pytest.raises(ValueError, match="nested too deeply"):
+            parse_json(json.dumps(value), "it")
+
+
+def test_rows_keep_their_order_whatever_their_shape():
+    run = start()
+    for n in range(4):
+        run.add("t", pd.DataFrame({"x": [n, n]} if n % 2 else {"y": [0.5]}), n=n)
+    path = run.finish().path
+    assert run.table("t")["n"].tolist() == [0, 1, 1, 2, 3, 3]
+    pd.testing.assert_frame_equal(gpunb.load_runs(path, lean=True).table("t"), run.table("t"))

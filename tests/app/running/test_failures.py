@@ -1,0 +1,136 @@
+"""Each way that a batch can go wrong, brought about for real."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+
+import nbformat
+import pytest
+
+import gpunb
+
+
+def test_each_way_that_a_case_can_end(command, write_case, tmp_path):
+    endings = {
+        "fine": ("print(os.path.expanduser('~/x'), getpass.getuser())", None),
+        "raises": ("open(os.path.expanduser('~/absent'))", "FileNotFoundError"),
+        "check": ("run.check('sums', False)", "CheckFailed"),
+        "forgets": ("run.finish = print", "left no record"),
+        "exits": ("raise SystemExit(0)", "SystemExit"),
+        "killed": ("os.kill(os.getpid(), 9)", "kernel died"),
+        "endless": ("time.sleep(999)", "Timed out"),
+    }
+    home = tmp_path / "home of someone"
+    (tmp_path / "beside.py").touch()
+    plan = []
+    for name, (code, _) in endings.items():
+        code = f"import beside, getpass, os, time\n{code}"
+        write_case("path = ''\nrate = 1.0", code, name=f"{name}.ipynb")
+        values = {"path": f"{home}/data", "rate": 1e-9}
+        timeout = 8 if name == "endless" else 120
+        plan.append({"notebook": f"{name}.ipynb", "parameters": values, "timeout": timeout})
+    (tmp_path / "plan.yaml").write_text(json.dumps({"cases": plan}))
+    out = tmp_path / "résultats {1}"
+    identity = os.environ | {"HOME": str(home), "LOGNAME": "zq_person"}
+    done = command("run", tmp_path / "plan.yaml", "--out", out, env=identity)
+
+    assert done.returncode == 1
+    assert done.stdout.endswith(f"Summary: {out / 'summary.ipynb'}\n")
+    for line, (_, error) in zip(
+        (s for s in done.stdout.splitlines() if s[0] == "["), endings.values(), strict=True
+    ):
+        assert (error or ": ok") in line
+    runs = gpunb.load_runs(out)
+    assert runs.overview().set_index("case")["status"].to_dict() == {
+        "fine": "complete",
+        "check": "failed",
+    }
+    assert runs.records[0]["parameters"] == {"path": "~/data", "rate": 1e-9}
+    assert len(runs.problems) == 6
+    (notebook,), (record,) = out.glob("fine-*.ipynb"), out.glob("fine-*.json")
+    assert gpunb.load_runs(notebook).records == gpunb.load_runs(record).records
+    summary = (out / "summary.ipynb").read_text()
+    assert all(error in summary for _, error in endings.values() if error)
+    assert command("verify", notebook).returncode == 0  # although its source was cleaned
+    standing = command("run", tmp_path / "plan.yaml", "--out", out, "--resume", "--dry-run").stdout
+    assert [line.endswith("finished") for line in standing.splitlines()] == [True] + [False] * 7
+    for file in out.iterdir():
+        assert str(home) not in file.read_text()
+        assert "zq_person" not in file.read_text()
+        if file.suffix == ".ipynb":
+            nbformat.validate(nbformat.read(file, 4))
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_batch_leaves_no_kernel_and_resumes(
+    invoke, launch, trap, wait_until, write_case, write_plan, tmp_path, stop
+):
+    write_case("n = 0", "if n == 2:\n" + textwrap.indent(trap.code, "    "))
+    arguments = "run", write_plan(matrix={"n": [1, 2, 3]}), "--out", "out"
+    (tmp_path / "tmp").mkdir()
+    process = launch("gpunb", *arguments, env=os.environ | {"TMPDIR": str(tmp_path / "tmp")})
+    trap.wait_for_kernel()
+    process.send_signal(stop)
+    assert process.wait(30) == (-stop if stop == signal.SIGKILL else 130)
+    trap.wait_until_empty()
+    wait_until(lambda: not list((tmp_path / "tmp").glob("gpunb-*")), 10)
+    (first,) = gpunb.load_runs("out").records
+
+    assert invoke(*arguments, "--resume").exit_code == 0
+    runs = gpunb.load_runs("out")
+    assert ([r["parameters"]["n"] for r in runs.records], runs.problems) == ([1, 2, 3], {})
+    assert runs.records[0] == first
+
+
+def test_the_death_of_papermill_fails_one_case(launch, trap, write_case, write_plan, tmp_path):
+    write_case("n = 0", trap.code)
+    process = launch("gpunb", "run", write_plan(repeats=2), "--out", tmp_path / "out")
+    trap.wait_for_kernel().parent().kill()
+    trap.wait_until_empty()
+    assert process.wait(90) == 1
+    runs = gpunb.load_runs(tmp_path / "out")
+    (problem,) = runs.problems.values()
+    assert (len(runs), problem.endswith("killed by signal 9.")) == (1, True)
+
+
+def test_a_full_disk(write_case, write_plan, invoke, tmp_path):
+    """Case 2 is too large for the disk, case 3 fits, and case 4 fills it to the last byte."""
+    if subprocess.run("unshare -rm true", shell=True).returncode:
+        pytest.skip("this system cannot mount a small disk")
+    code = """
+if n == 2:
+    run.add('large', pandas.DataFrame({'x': range(100_000)}))
+if n == 4:
+    __import__('os').system('cat /dev/zero > disk/.filler')
+"""
+    write_case("n = 0", code)
+    plan = write_plan(matrix={"n": [1, 2, 3, 4, 5]})
+    script = """
+        mkdir disk tmp && mount -t tmpfs -o size=256k none disk
+        TMPDIR=$PWD/tmp "$0" -m gpunb run plan.yaml --out disk; echo "status $?"
+        rm disk/.filler; cp -r disk out
+    """
+    done = subprocess.run(
+        ["unshare", "-rm", "sh", "-c", script, sys.executable], capture_output=True, text=True
+    )
+    assert done.stdout.endswith("status 1\n")
+    assert "Stopped. mine-n=4 ran. Its notebook could not be saved: No space" in done.stderr
+    assert not list((tmp_path / "out").glob(".*"))
+    runs = gpunb.load_runs("out")
+    assert [record["parameters"]["n"] for record in runs.records] == [1, 3]
+    assert ["No space left" in why for why in runs.problems.values()] == [True]
+    assert len(gpunb.load_runs("tmp/gpunb-rescued").table("large")) == 100_000
+    assert invoke("run", plan, "--out", "out", "--resume", "--dry-run").output.endswith(
+        "3 cases would run.\n"
+    )
+
+
+def test_two_batches_share_a_folder(command, launch, write_case, write_plan, tmp_path):
+    write_case("n = 0")
+    arguments = "run", write_plan(matrix={"n": [1, 2]}), "--out", tmp_path / "out"
+    assert [process.wait(120) for process in [launch("gpunb", *arguments) for _ in "ab"]] == [0, 0]
+    assert "8 of 8 files passed" in command("verify", tmp_path / "out").stdout
+    assert "4 runs, 4 of them complete" in (tmp_path / "out/summary.ipynb").read_text()

@@ -1,0 +1,106 @@
+import os
+import shutil
+
+import nbformat
+import pytest
+
+import gpunb
+
+CODE = """
+import helper, installed
+from lab.parts import nothing
+open(data).read(), open('named.txt').read()
+run.add_input('built', 'bu' + 'ilt.txt')
+print(n, file=open(log, 'a'), flush=True)
+"""
+FILES = {
+    "data.txt": "",
+    "named.txt": "",
+    "built.txt": "",
+    "listed/table.txt": "",
+    "helper.py": "import deeper",
+    "deeper.py": "",
+    "lab/__init__.py": "",
+    "lab/parts.py": "nothing = None",
+    "lab/kernel.cu": "",
+    "site/installed.py": "",
+}
+
+
+@pytest.fixture
+def pending(invoke):
+    def count(*arguments):
+        listing = invoke("run", "plan.yaml", "--out", "out", "--resume", "--dry-run", *arguments)
+        return int(listing.output.splitlines()[-1].split()[0])
+
+    return count
+
+
+def test_what_makes_a_case_run_again(
+    invoke, pending, write_case, write_plan, tmp_path, monkeypatch
+):
+    for name, text in FILES.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
+    notebook = write_case("n = 1\ndata = 'data.txt'\nlog = 'log.txt'", CODE)
+    write_plan(matrix={"n": [1, 2]}, files=["listed"])
+    assert (pending(), (tmp_path / "out").exists()) == (2, False)
+    for _ in range(2):
+        assert invoke("run", "plan.yaml", "--out", "out", "--resume").exit_code == 0
+    assert (tmp_path / "log.txt").read_text() == "1\n2\n"
+
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text + "\n# changed")
+        assert pending() == 2, name
+        (tmp_path / name).write_text(text)
+    assert (pending(), pending("-p", "n", "1"), pending("-p", "n", "3")) == (0, 0, 1)
+    write_plan(matrix={"n": [2, 1, 1]}, repeats=2, timeout=99)
+    assert pending() == 4
+
+    write_plan(matrix={"n": [1, 2]})
+    content = nbformat.read(notebook, 4)
+    for cell, count in [(nbformat.v4.new_markdown_cell, 0), (nbformat.v4.new_code_cell, 2)]:
+        content.cells.append(cell("1"))
+        nbformat.write(content, notebook)
+        assert pending() == count
+
+
+def test_a_damaged_result_is_not_finished(invoke, pending, write_case, write_plan, tmp_path):
+    write_case("n = 1")
+    invoke("run", write_plan(), "--out", "out")
+    (result,) = (tmp_path / "out").glob("*.ipynb")
+    whole = result.read_text()
+    for damaged in (whole[:-99], whole.replace("[1.5]", "[2.5]"), whole.replace("vnd.gpunb", "x")):
+        result.write_text(damaged)
+        assert pending() == 1
+    result.write_text(whole)
+    assert pending() == 0
+
+
+def test_a_folder_resumes_on_another_machine(invoke, write_case, write_plan, tmp_path, monkeypatch):
+    (tmp_path / "first").mkdir()
+    (tmp_path / "first/helper.py").touch()
+    write_case("n = 1", "import helper", name="first/mine.ipynb")
+    monkeypatch.delenv("GPUNB_RUNS")
+    monkeypatch.chdir("first")
+    invoke("run", "mine.ipynb")
+    monkeypatch.chdir(shutil.move(tmp_path / "first", tmp_path / "second"))
+    assert "1 of them finished already" in invoke("run", "mine.ipynb", "--resume").output
+
+
+def test_a_mended_failure_is_set_aside(invoke, write_case, tmp_path):
+    write_case("n = 1", "run.check('sums', False)")
+    assert invoke("run", "mine.ipynb", "--out", "out").exit_code == 1
+    write_case("n = 1", "run.check('sums', True)")
+    assert invoke("run", "mine.ipynb", "--out", "out", "--resume").exit_code == 0
+    runs = gpunb.load_runs("out")
+    assert (runs.overview()["status"].tolist(), runs.problems) == (["complete"], {})
+    assert gpunb.load_runs("out/.retried").overview()["status"].tolist() == ["failed"]
+
+
+def test_progress_tells_the_time_left(invoke, write_notebook, write_plan):
+    write_notebook("n = 1")  # A notebook need not use gpunb at all.
+    first, last = invoke("run", write_plan(repeats=2)).output.splitlines()[1:3]
+    assert (first[:11], first[-10:]) == ("[1/2] mine ", " left): ok")
+    assert (last[:20], "left" in last) == ("[2/2] mine, repeat 1", False)

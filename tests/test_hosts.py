@@ -1,0 +1,146 @@
+"""Real installs into new environments, outside the checkout. `make hosts` runs the slow ones."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import nbformat
+import pytest
+
+import gpunb
+
+COLAB = "numpy==2.1.3 pandas==2.2.3 altair==5.5.0 ipykernel==6.17.1 ipython==7.34.0"
+COLAB += " cupy-cuda12x==14.0.1"
+OLD_HOST = "numpy==1.26.3 pandas==2.2.0 ipykernel==6.29.0 cupy-cuda12x==12.2.0"
+STRAYS = (
+    "data/runs/mine.json",
+    "data/cache/large.npz",
+    "notebooks/.ipynb_checkpoints/retrieval-checkpoint.ipynb",
+    "notebooks/data/runs/mine.json",
+    "notebooks/results/executed.ipynb",
+    "data/recordings/notes.txt",
+)
+COMMIT = "git add -A && git -c user.name=test -c user.email=test@localhost commit -qm change"
+PRETEND_COLAB = """
+import sys, types
+sys.modules['google.colab'] = types.SimpleNamespace(files=types.SimpleNamespace(download=print))
+"""
+
+
+def call(*command, status=0, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    assert done.returncode == status, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def clone(project, tmp_path_factory):
+    """A repository of this working tree, in which someone has since been at work."""
+    clone = tmp_path_factory.mktemp("clone")
+    for name in ("gpunb", "notebooks", "parameters", "data/reference", "data/recordings"):
+        shutil.copytree(project / name, clone / name)
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(project / name, clone)
+    call("sh", "-c", f"git init -q && {COMMIT}", cwd=clone)
+    for name in STRAYS:
+        (clone / name).parent.mkdir(parents=True, exist_ok=True)
+        (clone / name).write_text("{}")
+    return clone
+
+
+@pytest.fixture(scope="module")
+def wheel(clone):
+    pytest.importorskip("hatchling")
+    call(sys.executable, "-m", "build", "--no-isolation", cwd=clone)  # by way of an sdist
+    return next(clone.glob("dist/*.whl"))
+
+
+def test_the_wheel_holds_what_it_should(wheel, project):
+    names = zipfile.ZipFile(wheel).namelist()
+    patterns = ("notebooks/*.ipynb", "parameters/**/*.yaml", "data/recordings/*.npz")
+    wanted = {str(file.relative_to(project)) for each in patterns for file in project.glob(each)}
+    bundled = {name.removeprefix("gpunb/bundled/") for name in names if "/bundled/" in name}
+    assert bundled == wanted | {"data/reference/h100/comparison_quality.json.gz"}
+    assert {name.partition("/")[0].partition("-")[0] for name in names} == {"gpunb"}
+    assert "gpunb/experiments/retrieval/search.cu" in names
+
+
+@pytest.mark.parametrize("source", ["", "gpunb-of-someone-else", "git@host:name"])
+def test_the_set_up_cell_never_installs_by_name(project, tmp_path, source):
+    cell = nbformat.read(project / "notebooks/summary.ipynb", 4).cells[1].source
+    (tmp_path / "gpunb").mkdir()  # A clone in the current folder is no installation.
+    run = {"env": {"GPUNB_SOURCE": source}, "cwd": tmp_path, "capture_output": True}
+    assert b"Set gpunb_source" in subprocess.run([sys.executable, "-S", "-c", cell], **run).stderr
+    done = subprocess.run([sys.executable, "-c", cell], **run | {"cwd": project})
+    assert (done.returncode, done.stdout + done.stderr) == (0, b"")
+
+
+@pytest.mark.hosts
+@pytest.mark.parametrize("host", ["Colab, from a wheel", "an old host, from git"])
+def test_every_notebook_on_a_host_without_gpunb(host, wheel, clone, project, tmp_path):
+    version, packages, source = (
+        ("3.13", COLAB, wheel) if "Colab" in host else ("3.11", OLD_HOST, clone.as_uri())
+    )
+    if not (python := shutil.which(f"python{version}")):
+        pytest.skip(f"no python{version} on PATH")
+    call(python, "-m", "venv", tmp_path / "host")
+    programs = tmp_path / "host/bin"
+    call(programs / "pip", "install", *packages.split())
+
+    # As in a browser: the host's own kernel, in a folder that holds nothing else.
+    kernel = tmp_path / "kernels/host/kernel.json"
+    kernel.parent.mkdir(parents=True)
+    argv = [f"{programs}/python", "-m", "ipykernel", "-f", "{connection_file}", "-c", PRETEND_COLAB]
+    kernel.write_text(json.dumps({"argv": argv, "display_name": "host", "language": "python"}))
+    env = os.environ | {"GPUNB_SOURCE": str(source), "JUPYTER_PATH": str(tmp_path)}
+    del env["GPUNB_RUNS"]
+    (tmp_path / "content").mkdir()
+    there = {"cwd": tmp_path / "content", "env": env}
+    opened = project / "notebooks/your_code.ipynb", tmp_path / "opened.ipynb"
+    call(sys.executable, "-m", "papermill", *opened, "-k", "host", "-p", "max_time", 0.1, **there)
+    outputs = nbformat.read(opened[1], 4).cells[-1].outputs
+    offered = "".join(output.get("text", "") for output in outputs).split()
+    assert [name.rpartition(".")[2] for name in offered] == ["json", "html"]
+    assert gpunb.load_runs(offered[0]).records == gpunb.load_runs(opened[1]).records
+    assert set(packages.split()) <= set(call(programs / "pip", "freeze").split())
+
+    call(programs / "gpunb", "init", "lab", **there)
+    cases = [
+        {"notebook": notebook.stem, "preset": "small"}
+        for notebook in project.glob("notebooks/*.ipynb")
+    ]
+    (tmp_path / "content/lab/parameters/all.yaml").write_text(json.dumps({"cases": cases}))
+    for plan in (
+        ["lab/parameters/all.yaml"],
+        ["retrieval", "-f", "small", "-p", "embeddings", "sample"],
+    ):
+        call(programs / "gpunb", "run", *plan, "--out", "out", **there)
+    assert "warning" not in call(programs / "gpunb", "verify", "out", opened[1], **there)
+    for suffix in ("html", "md", "csv", "parquet"):
+        call(programs / "gpunb", "report", "out", "--out", f"report.{suffix}", **there)
+    assert "could not be drawn" not in (tmp_path / "content/report.html").read_text()
+
+
+@pytest.mark.hosts
+def test_the_recipe_that_gates_a_pull_request(wheel, project, write_notebook, tmp_path):
+    page = (project / "docs/batches.md").read_text().partition("## Gating a pull request")[2]
+    plan, script = re.findall(r"```\w+\n(.*?)```", page, re.S)[:2]
+    (tmp_path / "gate.yaml").write_text(plan)
+    (tmp_path / "pyproject.toml").write_text('[project]\nname = "library"\nversion = "1"')
+    measuring = """
+import gpunb, library, numpy
+run = gpunb.start_run('bench', subject=library, device='cpu')
+run.add('time', gpunb.Measurement(numpy.full(9, library.SECONDS), 'wall', 'cpu', 'made up'))
+run.finish()
+"""
+    write_notebook("n = 1", measuring, name="bench.ipynb")
+    for seconds in (1.0, 1.1):
+        (tmp_path / "library.py").write_text(f"SECONDS = {seconds}")
+        call("sh", "-c", f"git init -q && {COMMIT}", cwd=tmp_path)
+    env = os.environ | {"BASE": "HEAD~", "GPUNB": str(wheel)}
+    table = call("sh", "-c", script, cwd=tmp_path, env=env, status=1)
+    assert re.search(r"\| \+10\.00% \|.*\| 8, 8 \| SLOW \|", table)
