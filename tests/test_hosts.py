@@ -121,7 +121,10 @@ def test_every_notebook_on_a_host_without_gpunb(host, wheel, clone, project, tmp
         call(programs / "gpunb", "run", *plan, "--out", "out", **there)
     assert "warning" not in call(programs / "gpunb", "verify", "out", opened[1], **there)
     for suffix in ("html", "md", "csv", "parquet"):
-        call(programs / "gpunb", "report", "out", "--out", f"report.{suffix}", **there)
+        status = 2 * (suffix == "parquet" and "numpy==1" in packages)  # pyarrow needs NumPy 2
+        call(
+            programs / "gpunb", "report", "out", "--out", f"report.{suffix}", status=status, **there
+        )
     assert "could not be drawn" not in (tmp_path / "content/report.html").read_text()
 
 

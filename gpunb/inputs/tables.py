@@ -1,10 +1,12 @@
 """Parquet files, and delimited text as people and spreadsheets save it."""
 
+import importlib
 import io
 import re
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
@@ -96,7 +98,18 @@ def read_table(path: PathLike) -> Table:
     return _read_parquet(file) if file.suffix.lower() in (".parquet", ".pq") else _read_text(file)
 
 
+def load_pyarrow() -> ModuleType:
+    try:
+        return importlib.import_module("pyarrow")
+    except ImportError as error:  # Its newest releases install beside NumPy 1, but do not load.
+        raise InputError(
+            f"Parquet needs pyarrow, which fails to load ({error}). "
+            "Run `pip install --upgrade numpy pyarrow`, or use CSV."
+        ) from None
+
+
 def _read_parquet(file: Path) -> Table:
+    load_pyarrow()
     try:
         cells = pd.read_parquet(file)
     except (ValueError, OSError) as error:

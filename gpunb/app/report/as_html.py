@@ -18,14 +18,15 @@ _PAGE = """<!doctype html>
       content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>gpunb report</title>
 <style>
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 72em; margin: 2em auto; padding: 0 1em;
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 90em; margin: 2em auto; padding: 0 1em;
        color: #1a1a1a; background: white; overflow-wrap: break-word }
 h2 { margin-top: 1.8em; border-bottom: 1px solid #ddd }
 h3 { margin-bottom: 0 }
 img { max-width: 100%; margin: 0.6em 1.5em 0.6em 0; vertical-align: top }
 div { max-height: 32em; overflow: auto; margin: 0.8em 0 }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums }
-th, td { padding: 0.25em 0.9em; text-align: left; vertical-align: top }
+th, td { padding: 0.25em 0.9em; text-align: left; vertical-align: top; white-space: nowrap }
+td p { margin: 0; width: 48em; white-space: normal }
 th { position: sticky; top: 0; background: #e8eef3 }
 tr:nth-child(odd) td { background: #f7f7f7 }
 </style>
@@ -49,7 +50,7 @@ def _parts(block: Block) -> Iterator[str]:
             yield _tag("p", text)
         case Table(header, rows):
             lines = [[_tag("th", cell) for cell in header]]
-            lines += [[_tag("td", cell) for cell in row] for row in rows]
+            lines += [list(map(_cell, row)) for row in rows]
             body = "\n".join(f"<tr>{''.join(line)}</tr>" for line in lines)
             yield f'<div tabindex="0"><table>\n{body}\n</table></div>'
             yield from _parts(Text(block.remark))
@@ -68,6 +69,11 @@ def _picture(spec: dict) -> str:
         return _tag("p", "A chart could not be drawn.")
     title = html.escape(one_line(spec.get("title", {}).get("text", "A chart")))
     return f'<img alt="{title}" src="data:image/svg+xml;base64,{content}">'
+
+
+def _cell(text: str) -> str:
+    """Only long text wraps."""
+    return f"<td>{_tag('p', text)}</td>" if len(text) > 80 else _tag("td", text)
 
 
 def _tag(name: str, text: str) -> str:

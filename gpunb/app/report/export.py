@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from gpunb.errors import InputError
+from gpunb.inputs.tables import load_pyarrow
 from gpunb.record import Runs
 
 _SAMPLES = ("samples", "base_samples")
@@ -53,9 +54,7 @@ def to_csv(table: pd.DataFrame) -> bytes:
 
 
 def to_parquet(table: pd.DataFrame) -> bytes:
-    import pyarrow
-
-    columns = {}
+    pyarrow, columns = load_pyarrow(), {}
     for name, column in table.items():
         try:
             pyarrow.array(column, from_pandas=True)

@@ -17,11 +17,18 @@ from gpunb.record.tables import table_of
 MOST_ROWS = 200
 _MOST_TABLES = 50
 _MOST_WARNINGS = 5
+_WIDEST = 30  # characters of parameters on each row; more are listed once, and numbered
+_SETTING = "setting no."
 _RATES = {"bytes_per_second": ("bandwidth", "B/s"), "flops_per_second": ("arithmetic", "FLOP/s")}
 
 
 def result_blocks(runs: Runs) -> Iterator[Block]:
     settings = runs.varying_parameters()
+    if sum(max(len(name), column.str.len().max()) for name, column in settings.items()) > _WIDEST:
+        yield Heading("Settings", 3)
+        numbers = settings.groupby(list(settings), sort=False).ngroup() + 1
+        yield as_table(pd.concat([numbers.rename(_SETTING), settings], axis=1).drop_duplicates())
+        settings = numbers.to_frame(_SETTING)
     parts: dict[tuple[str, bool], list[Record]] = defaultdict(list)
     for record in runs.records:
         for entry in record["results"]:
@@ -43,7 +50,11 @@ def _plain(name: str, records: list[Record], settings: pd.DataFrame) -> Iterator
         len(r["results"][0]["columns"][0]["values"]) for r in records if r["results"][0]["columns"]
     ]
     shown = table_of(records[: np.searchsorted(np.cumsum(lengths), MOST_ROWS) + 1], name)
-    yield from _without_constants(_with_settings(shown.head(MOST_ROWS), settings), [], sum(lengths))
+    table = _with_settings(shown.head(MOST_ROWS), settings)
+    if not settings.loc[table["run_id"].unique()].assign(all=0).duplicated().any():
+        table = table.drop(columns="run_id")  # The parameters tell the runs apart.
+    labels = [column for column in table if column in (*settings, "source", "device")]
+    yield from _without_constants(table, labels, sum(lengths))
 
 
 def _timed(name: str, records: list[Record], settings: pd.DataFrame) -> Iterator[Block]:
@@ -56,9 +67,7 @@ def _timed(name: str, records: list[Record], settings: pd.DataFrame) -> Iterator
     rows = pd.DataFrame(
         [labels.loc[rows[0]].to_dict() | _figures(table.loc[rows]) for rows in groups[:MOST_ROWS]]
     )
-    yield from _without_constants(
-        rows, [column for column in rows if column not in keys], len(groups)
-    )
+    yield from _without_constants(rows, keys, len(groups))
     for warning in list(filter(None, table["warnings"].unique()))[:_MOST_WARNINGS]:
         yield Text(f"Warning: {warning}")
 
@@ -93,15 +102,11 @@ def _with_settings(table: pd.DataFrame, settings: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([own.set_axis(table.index), rest], axis=1)
 
 
-def _without_constants(frame: pd.DataFrame, figures: list[str], total: int) -> Iterator[Block]:
-    """What every row shares is said once, above the table."""
-    is_whole = total == len(frame)
-    candidates = (
-        [c for c in frame if c not in figures] if figures else ["run_id", "source", "device"]
-    )
-    shared = [c for c in candidates if is_whole and frame[c].map(_label).nunique() == 1]
-    if said := [f"{column}={frame[column].iloc[0]}" for column in shared if column != "run_id"]:
-        yield Text(", ".join(said))
+def _without_constants(frame: pd.DataFrame, labels: list[str], total: int) -> Iterator[Block]:
+    """Labels that every row shares are said once, above the table."""
+    shared = [label for label in labels if frame[label].map(_label).nunique() == 1]
+    if said := ", ".join(f"{label}={frame[label].iloc[0]}" for label in shared):
+        yield Text(said if total == len(frame) else f"In the rows shown, {said}")
     yield as_table(frame.drop(columns=shared), total)
 
 
