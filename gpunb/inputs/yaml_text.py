@@ -39,9 +39,30 @@ def read_yaml(path: PathLike) -> Any:
 def parse_yaml(text: str, origin: str) -> Any:
     """Dicts, lists, `str` and `Bare`; None for an empty document."""
     # Tabs and no-break spaces come with pasted text. YAML forbids the one and misreads the other.
-    text = re.sub(
-        r"(?m)^[ \t]+|[ \t]+$", lambda gap: gap[0].expandtabs(2), text.replace("\xa0", " ")
-    )
+    text = text.replace("\xa0", " ")
+    tab = re.search(r"(?m)^ *\t[ \t]*\S", text)
+    readings, faults = [], []
+    for width in (2, 4, 8) if tab else (2,):
+        try:
+            readings.append(_parse(_without_tabs(text, width), origin))
+        except InputError as fault:
+            faults.append(fault)
+    if not readings:
+        raise faults[0]
+    if tab and any(reading != readings[0] for reading in readings):
+        line = text.count("\n", 0, tab.start()) + 1
+        raise InputError(
+            f"{origin}, line {line}, is indented with a tab, whose width changes the meaning. "
+            "Indent with spaces."
+        )
+    return readings[0]
+
+
+def _without_tabs(text: str, width: int) -> str:
+    return re.sub(r"(?m)^[ \t]+|[ \t]+$", lambda gap: gap[0].expandtabs(width), text)
+
+
+def _parse(text: str, origin: str) -> Any:
     try:
         root = yaml.compose(text, Loader=yaml.BaseLoader)
         return None if root is None else _Builder(origin).build(root)

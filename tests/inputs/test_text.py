@@ -80,3 +80,9 @@ def test_bad_yaml(text, message):
 
 def test_merged_mappings():
     assert parse_yaml("a: &a {x: 1, y: 2}\nb: {<<: *a, y: 3}", "f")["b"] == {"x": "1", "y": "3"}
+
+
+def test_a_tab_whose_width_matters_is_refused():
+    assert parse_yaml("a:\n    b: 1\n\tc: 2", "it") == {"a": {"b": "1", "c": "2"}}
+    with pytest.raises(ValueError, match="line 3, is indented with a tab"):
+        parse_yaml("a:\n  b:\n\tc: 2", "it")
