@@ -87,14 +87,14 @@ def add_picture(data: dict[str, Any], metadata: dict[str, Any]) -> None:
     metadata[PNG] = {"width": round(int.from_bytes(png[16:20]) / _PNG_SCALE)}
 
 
-def title(text: str, table: Any, *details: str) -> "alt.Title":
+def title(text: str, table: Any, *details: str, pooled: bool = True) -> "alt.Title":
     """A title whose second line says where the table's numbers came from."""
     import altair as alt
 
-    origins = table[["source", "device"]].drop_duplicates().itertuples(index=False)
+    origins = table[["source", "device"]].astype(str).drop_duplicates().itertuples(index=False)
     parts = [f"{source}: {device}" for source, device in origins]
     runs = table["run_id"].nunique() if "run_id" in table else 1
-    median = [f"median of {runs} runs"] if runs > 1 else []
+    median = [f"median of {runs} runs"] if runs > 1 and pooled else []
     return alt.Title(text, subtitle=" · ".join([*parts, *details, *median]))
 
 

@@ -14,7 +14,7 @@ _PREFIXES = ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, ""), (1e-3, "m
 # An underscore within a word is no markup. A leading sign starts a list.
 _MARKUP = re.compile(r"[\\`*\[\]<>|#$~&!\u2060]|(?<![^\W_])_|_(?![^\W_])|^[-+](?![\d.])")
 # GitHub finds mentions, references, links and emoji after escapes; a word joiner breaks them.
-_GITHUB_ACTS_ON = re.compile(r"@(?=\w)|#(?=\d)|:(?=//|[\w+-]+:)|\bwww(?=\.)")
+_GITHUB_ACTS_ON = re.compile(r"@(?=\w)|#(?=\d)|:(?=//|[a-z+-][\w+-]*:)|\b(www(?=\.)|GH(?=-\d))")
 
 
 class Described(ABC):

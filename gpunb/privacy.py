@@ -24,6 +24,8 @@ def scrub(value: Any, *, words: bool = False) -> Any:
     where a user called max must keep their "max".
     """
     if isinstance(value, str):
+        if not value.isascii():  # A file's name can hold bytes that no writer of text accepts.
+            value = value.encode(errors="backslashreplace").decode()
         for pattern, replacement in _rules(words):
             value = pattern.sub(replacement, value)
         return value

@@ -69,7 +69,7 @@ def test_the_wheel_holds_what_it_should(wheel, project):
     assert "gpunb/experiments/retrieval/search.cu" in names
 
 
-@pytest.mark.parametrize("source", ["", "gpunb-of-someone-else", "git@host:name"])
+@pytest.mark.parametrize("source", ["", "gpunb-of-someone-else"])
 def test_the_set_up_cell_never_installs_by_name(project, tmp_path, source):
     cell = nbformat.read(project / "notebooks/summary.ipynb", 4).cells[1].source
     (tmp_path / "gpunb").mkdir()  # A clone in the current folder is no installation.

@@ -159,17 +159,17 @@ def verify_command(ctx: click.Context, paths: tuple[str, ...]) -> None:
 
     PATHS are notebooks, records or folders of them. Nothing in them is executed.
     """
-    passed = []
-    for path in paths:
-        for findings in verify(as_path(path)):
-            click.echo(f"{findings}\n")
-            passed.append(findings.passed)
-    if not passed:
-        raise InputError(f"There is no executed notebook or record in {', '.join(paths)}.")
-    if len(passed) > 1:
-        click.echo(f"{sum(passed):,} of {counted(len(passed), 'file')} passed.")
+    found = []
+    for findings in verify(list(map(as_path, paths))):
+        click.echo(f"{findings}\n", err=findings.is_bad_input)
+        found.append(findings)
+    if not found:
+        raise InputError(f"There is no record in {', '.join(paths)}. A summary holds none.")
+    passed = sum(findings.passed for findings in found)
+    if len(found) > 1:
+        click.echo(f"{passed:,} of {len(found):,} files passed.")
     click.echo(CAVEAT)
-    ctx.exit(int(not all(passed)))
+    ctx.exit(2 if any(findings.is_bad_input for findings in found) else int(passed < len(found)))
 
 
 @main.command()

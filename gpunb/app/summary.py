@@ -42,7 +42,7 @@ class Section:
     @property
     def omission(self) -> str:
         if self.room and len(self._drawn) <= self.room:
-            return ""
+            return "" if self._drawn else "There is nothing that could be drawn."
         return f"There is room for {counted(self.room, 'chart')}. Give fewer runs to see the rest."
 
     @property
@@ -64,7 +64,7 @@ def check_counts(runs: Runs) -> pd.DataFrame:
     return counts.sort_values("failed", ascending=False, kind="stable")
 
 
-def sections(runs: Runs) -> Iterator[Section]:
+def sections(runs: Runs, most_charts: int = MOST_CHARTS) -> Iterator[Section]:
     """One for each experiment, protocol, device and variant, since these are never pooled."""
     groups = defaultdict(list)
     for record in runs.records:
@@ -80,7 +80,7 @@ def sections(runs: Runs) -> Iterator[Section]:
         title = f"{experiment}{f', {variant},' if variant else ''} on {name}{which}"
         # What one section leaves unused goes to those after it.
         to_come = min(len(groups), MOST_SECTIONS) - number
-        room = (MOST_CHARTS - spent) // to_come if to_come > 0 else 0
+        room = (most_charts - spent) // to_come if to_come > 0 else 0
         section = Section(title, Runs(records), room)
         spent += len(section.charts)
         yield section

@@ -30,6 +30,7 @@ class Findings:
     file: Path
     lines: list[tuple[str, str]] = field(default_factory=list)
     passed: bool = True
+    is_bad_input: bool = False
 
     def note(self, topic: str, text: str, ok: bool = True) -> None:
         self.lines.append((topic, text if ok else f"FAILED: {text}"))
@@ -42,19 +43,22 @@ class Findings:
         return "\n".join([f"{one_line(self.file)}: {verdict}", *lines])
 
 
-def verify(path: Path) -> Iterator[Findings]:
-    """An unreadable file raises if it was named. In a folder it fails, and the rest go on."""
-    in_folder = path.is_dir()
-    for file in files_in(path) if in_folder else [path]:
-        findings = Findings(file)
-        try:
-            _examine(file, findings, in_folder)
-        except InputError as error:
-            if not in_folder and not isinstance(error, Edited):
-                raise
-            findings.note("record", str(error).replace(str(file), "this file"), ok=False)
-        if findings.lines:
-            yield findings
+def verify(paths: list[Path]) -> Iterator[Findings]:
+    """A file that cannot be read fails, and the rest go on. Summaries are passed over."""
+    for path in paths:
+        in_folder = path.is_dir()
+        files = list(files_in(path)) if in_folder else [path]
+        for file in files or [path]:
+            findings = Findings(file)
+            try:
+                if not files:
+                    raise InputError(f"{path} holds no notebook or record.")
+                _examine(file, findings, in_folder)
+            except InputError as error:
+                findings.is_bad_input = file == path and not isinstance(error, Edited)
+                findings.note("record", str(error), ok=False)
+            if findings.lines:
+                yield findings
 
 
 def _examine(file: Path, findings: Findings, in_folder: bool) -> None:
@@ -81,8 +85,6 @@ def _examine(file: Path, findings: Findings, in_folder: bool) -> None:
         _check_source(record, cells[:end], findings)
     if end < len(cells):
         findings.note("note", f"{counted(len(cells) - end, 'cell')} after the record: not covered")
-    if not findings.lines and not in_folder:
-        raise InputError(f"{file} is a summary, which holds no record. Verify its folder.")
 
 
 def _describe(record: Record, findings: Findings) -> None:
@@ -90,6 +92,8 @@ def _describe(record: Record, findings: Findings) -> None:
     complete = record["status"] == "complete"
     findings.note("run", what if complete else f"{what}, is {record['status']}", complete)
     findings.note("record", f"whole and unedited; format {record['version']}")
+    if values := ", ".join(f"{name}={value!r}" for name, value in record["parameters"].items()):
+        findings.note("with", values)
     device = record["device"]
     driver = f"driver {device['driver_version']}" if device["driver_version"] else None
     about = filter(None, (device["name"], device["uuid"], driver))
@@ -108,9 +112,16 @@ def _check_source(record: Record, cells: list[Cell], findings: Findings) -> None
         return
     hashes, ran = [hash_as_run(cell) for cell in cells], set(history)
     strange = [n for n, digest in enumerate(hashes) if digest not in ran]
-    edited = [n for n in strange if cells[n].get("execution_count") or cells[n].get("outputs")]
+    edited = [n for n in strange if _count_of(cells[n]) or cells[n].get("outputs")]
     unrun = sorted(set(strange) - set(edited))
-    gone = len(ran - set(hashes))
+    gone = ran - set(hashes)
+    # One that was changed, run and changed back shows code that ran, but not last.
+    last_run = dict(enumerate(history, 1))
+    edited += [
+        n
+        for n, cell in enumerate(cells)
+        if n not in strange and last_run.get(_count_of(cell)) in gone
+    ]
     # By hand, people run a cell, mend it and run it again. `gpunb run` goes through once.
     if edited or (gone and record["case"]):
         text = f"{_named(edited, cells)}: edited, not what ran" if edited else "a cell was removed"
@@ -120,14 +131,27 @@ def _check_source(record: Record, cells: list[Cell], findings: Findings) -> None
     if unrun:
         findings.note("warning", f"Never ran as it stands: {_named(unrun, cells)}.")
     if gone:
-        findings.note("warning", f"{counted(gone, 'cell')} ran but changed or went afterwards.")
-    counts = [cell["execution_count"] for cell in cells if type(cell.get("execution_count")) is int]
+        findings.note(
+            "warning", f"{counted(len(gone), 'cell')} ran but changed or went afterwards."
+        )
+    if raised := [n for n, cell in enumerate(cells) if _raised(cell)]:
+        findings.note("warning", f"Ended in an error: {_named(raised, cells)}.")
+    counts = list(filter(None, map(_count_of, cells)))
     later = iter(history)
     in_order = all(digest in later for digest in hashes if digest in ran)
     if not in_order or any(a >= b for a, b in itertools.pairwise(counts)):
         findings.note("warning", "The cells ran out of order. Restart the kernel and run them all.")
     elif not gone and len(history) > len(cells) - len(unrun):
         findings.note("warning", "Some cells ran more than once.")
+
+
+def _count_of(cell: Cell) -> int:
+    count = cell.get("execution_count")
+    return count if type(count) is int else 0
+
+
+def _raised(cell: Cell) -> bool:
+    return any(output.get("output_type") == "error" for output in cell.get("outputs", ()))
 
 
 def _named(places: list[int], cells: list[Cell]) -> str:

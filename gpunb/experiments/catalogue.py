@@ -1,5 +1,6 @@
 """Which charts belong to which experiment. A record's name is only ever looked up here."""
 
+import contextlib
 from collections.abc import Callable, Iterable
 from itertools import islice
 
@@ -22,7 +23,8 @@ _CHARTS: dict[tuple[str, int], Callable[[Runs], Charts]] = {
 
 def charts_for(experiment: str, protocol: int, runs: Runs, most: int) -> list[alt.TopLevelMixin]:
     """The runs must share their experiment, protocol and device."""
-    try:
-        return list(islice(_CHARTS.get((experiment, protocol), default_charts)(runs), most))
-    except (KeyError, ValueError, TypeError, IndexError):  # A user's may have one of our names.
-        return list(islice(default_charts(runs), most))
+    for draw in (_CHARTS.get((experiment, protocol), default_charts), default_charts):
+        # A user's experiment may have one of our names, and one odd table must not cost the rest.
+        with contextlib.suppress(KeyError, ValueError, TypeError, IndexError):
+            return list(islice(draw(runs), most))
+    return []

@@ -12,29 +12,45 @@ MOST_ROWS = 40
 
 
 def default_charts(runs: Runs) -> Iterator[alt.TopLevelMixin]:
-    """For each table and source, the median time, or else the last numeric column, by its axes."""
-    varying = runs.varying_parameters()  # Runs with different parameters did different work.
-    settings = dict(zip(varying.index, _labels(varying), strict=True))
+    """For each table and source, the median time, or else the last measured column, by its axes."""
+    differences = runs.settings()  # Runs that differ in these did different work.
+    settings = dict(zip(differences.index, _labels(differences), strict=True))
     for name in runs.names():
         entries = [e for record in runs.records for e in record["results"] if e["name"] == name]
         axes = list(dict.fromkeys(axis for entry in entries for axis in entry["axes"]))
         timed = any(entry["kind"] != "table" for entry in entries)
         for _, table in runs.table(name).groupby("source"):
-            numeric = [column for column in table.select_dtypes("number") if column not in axes]
-            if not numeric or (timed and table["median"].isna().all()):
+            quantity, keys = ("median", ["mode"]) if timed else _roles(table, axes)
+            if not quantity or (amounts := _numbers(table[quantity])).isna().all():
                 continue
-            quantity = "median" if timed else numeric[-1]
-            others = ["mode"] if timed else [c for c in table if c not in (quantity, "samples")]
-            columns = [c for c in dict.fromkeys(axes + others) if c in table and c != "run_id"]
-            telling = [column for column in columns if table[column].map(str).nunique() > 1]
+            columns = [key for key in dict.fromkeys(axes + keys) if key in table]
+            texts = table[columns].astype(object).map(str)
             labels = [
                 ", ".join(filter(None, (settings[run_id], label))) or name
-                for run_id, label in zip(table["run_id"], _labels(table[telling]), strict=True)
+                for run_id, label in zip(
+                    table["run_id"], _labels(texts.loc[:, texts.nunique() > 1]), strict=True
+                )
             ]
-            amounts = table[quantity].astype(float) * (1e6 if timed else 1)
-            axis_title = "median time (µs)" if timed else quantity
-            medians = amounts.groupby(pd.Index(labels), sort=False).median()
-            yield _dots(name, table, medians, axis_title)
+            medians = (
+                (amounts * (1e6 if timed else 1)).groupby(pd.Index(labels), sort=False).median()
+            )
+            yield _dots(name, table, medians, "median time (µs)" if timed else quantity)
+
+
+def _roles(table: pd.DataFrame, axes: list[str]) -> tuple[str | None, list[str]]:
+    """The column to draw, and those that label it. Fractions are mostly measured, not chosen."""
+    numeric = [column for column in table.select_dtypes("number") if column not in axes]
+    floats = [column for column in numeric if table[column].dtype.kind == "f"]
+    quantity = (floats or numeric or [None])[-1]
+    keys = [column for column in table if column not in (*floats, quantity, "run_id")]
+    for column in floats[:-1]:  # Such as a learning rate, if nothing else tells rows apart.
+        if table[["run_id", *keys]].astype(str).duplicated().any():
+            keys.append(column)
+    return quantity, keys
+
+
+def _numbers(column: pd.Series) -> pd.Series:
+    return pd.to_numeric(column, errors="coerce").astype(float)
 
 
 def _labels(columns: pd.DataFrame) -> list[str]:
@@ -47,7 +63,7 @@ def _dots(name: str, table: pd.DataFrame, amounts: pd.Series, axis_title: str) -
     cut = [f"first {MOST_ROWS} of {len(amounts):,}"] if len(amounts) > MOST_ROWS else []
     data = pd.DataFrame({"label": amounts.index, "amount": amounts.to_numpy()}).head(MOST_ROWS)
     return (
-        alt.Chart(data, title=charts.title(name, table, *cut))
+        alt.Chart(data, title=charts.title(name, table, *cut, pooled=len(amounts) < len(table)))
         .mark_point(filled=True, size=70, opacity=1)
         .encode(x=alt.X("amount:Q", title=axis_title), y=alt.Y("label:N", title=None, sort=None))
     )

@@ -14,6 +14,8 @@ Notebook = dict[str, Any]
 def read_notebook(path: PathLike) -> Notebook:
     notebook = read_json(path, MOST_BYTES)
     try:
+        if notebook["nbformat"] > 4:
+            raise InputError(f"{path} is of a notebook format newer than 4. Upgrade gpunb.")
         well_formed = (
             notebook["nbformat"] == 4
             and isinstance(notebook["metadata"], dict)

@@ -80,6 +80,8 @@ def parse_json(text: str, origin: str) -> Any:
     try:
         return json.loads(text)
     except ValueError as error:
+        if text[:200].lstrip().startswith("<"):
+            raise InputError(f"{origin} is a web page. Download the raw file instead.") from None
         raise InputError(f"{origin} is cut short or damaged ({error}). Copy it again.") from None
 
 

@@ -97,7 +97,9 @@ def checked(document: Any, origin: str, text: str) -> Record:
     """`document` was parsed from `text`."""
     if not is_record(document):
         raise InputError(f"{origin} is not a gpunb record.")
-    if document.get("version") != VERSION:
+    if type(document.get("version")) is not int:
+        raise Edited(f"{origin} has no whole number for a version: it was edited or damaged.")
+    if document["version"] != VERSION:
         raise InputError(
             f"{origin} has record format {document.get('version')!r}, and this gpunb reads "
             f"format {VERSION}. Upgrade gpunb."

@@ -54,6 +54,20 @@ def parameters_in_effect() -> dict[str, Any]:
     return {name: shell().user_ns[name] for name in names if name in shell().user_ns}
 
 
+def watch_parameters() -> Callable[[], bool]:
+    """Gives a test of whether the parameters cell has since been run again with other values."""
+    if current_case() or not parameters_in_effect():
+        return lambda: False
+    history, before = shell().history_manager.input_hist_raw, repr(parameters_in_effect())
+    start, names = len(history), set(parameters_in_effect())
+
+    def changed() -> bool:
+        again = any(set(parameter_names([cell])) == names for cell in history[start:])
+        return again and repr(parameters_in_effect()) != before
+
+    return changed
+
+
 def parameter_names(cells: list[str]) -> list[str]:
     """A kernel cannot see tags, so the parameters cells are known by their look.
 

@@ -1,7 +1,9 @@
 """`load_runs`: many runs, and their tables."""
 
+import hashlib
 import itertools
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pandas as pd
 
@@ -56,11 +58,25 @@ class Runs(display.Described):
             table.insert(3, "variant", variants)
         return table
 
-    def varying_parameters(self) -> pd.DataFrame:
-        """Those that differ between the runs, as text, by run id."""
+    def settings(self) -> pd.DataFrame:
+        """What keeps the runs from being repeats, as text, by run id.
+
+        That is each parameter that differs, and the code and inputs where they differ further.
+        """
         rows = [{k: str(v) for k, v in record["parameters"].items()} for record in self.records]
         values = pd.DataFrame(rows, index=[record["run_id"] for record in self.records]).fillna("")
-        return values.loc[:, values.nunique() > 1]
+        values = values.loc[:, values.nunique() > 1]
+        for label, part, key in (
+            ("code hash", "subject", "source_hash"),
+            ("input hash", "inputs", "sha256"),
+        ):
+            hashes = (" ".join((p[key] or p["name"]) for p in r[part]) for r in self.records)
+            wider = values.assign(
+                **{label: [hashlib.sha256(text.encode()).hexdigest()[:8] for text in hashes]}
+            )
+            if len(wider.drop_duplicates()) > len(values.assign(**{label: ""}).drop_duplicates()):
+                values = wider
+        return values
 
     def checks(self) -> pd.DataFrame:
         """One row for each check of each run."""
@@ -95,6 +111,6 @@ def load_runs(*paths: PathLike | list[PathLike], lean: bool = False) -> Runs:
             except InputError as error:
                 if not in_folder and not (isinstance(error, CaseFailed) and error.has_records):
                     raise
-                root = place if in_folder and len(places) == 1 else place.parent
+                root = place if in_folder and len(places) == 1 else Path()
                 problems.update([problem_with(file, root, error)])
     return Runs(reader.records(), problems)

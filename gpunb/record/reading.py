@@ -14,6 +14,7 @@ from gpunb.privacy import scrub
 from gpunb.record import format, tables
 
 _SUFFIXES = (".ipynb", ".json", ".json.gz")
+RETRIED = ".retried"  # where `gpunb run --resume` puts the failures that it has mended
 
 
 class NoRecord(InputError):
@@ -77,6 +78,8 @@ class Reader:
     def _read_text(self, text: str, origin: str, foreign_is_fine: bool = False) -> Any:
         digest = hashlib.sha256(text.encode(errors="replace")).digest()
         if digest not in self._by_text:
+            if foreign_is_fine and _is_json_lines(text):
+                return None
             document = parse_json(text, origin)
             if foreign_is_fine and not format.is_record(document):
                 return document
@@ -88,6 +91,11 @@ class Reader:
                 raise InputError(f"{origin} is malformed: {str(fault)[:200]}") from None
             self._by_text[digest] = record
         return self._by_text[digest]
+
+
+def _is_json_lines(text: str) -> bool:
+    """Logs are often kept so, under a name that ends in .json."""
+    return text[:1] == "{" and "}\n{" in text[:100_000] and format.FORMAT not in text[:100]
 
 
 def is_notebook(file: Path) -> bool:
@@ -103,13 +111,16 @@ def marks_of(notebook: Notebook) -> dict[str, Any]:
 def problem_with(file: Path, folder: Path, error: InputError) -> tuple[str, str]:
     """The file's name within the folder, and what is wrong with it, both fit to share."""
     why = str(error).replace(f"in {file}", "in this file").replace(str(file), "This file")
-    return scrub(str(file.relative_to(folder))), scrub(why)
+    name = file.relative_to(folder) if file.is_relative_to(folder) else file
+    return scrub(str(name)), scrub(why)
 
 
 def files_in(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         # Hidden ones are Jupyter's checkpoints, retried cases, and files still being written.
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for name in sorted(names):
+        # A copy of the folder that was brought up to date has those in both places.
+        retried = {file.name for file in Path(parent, RETRIED).glob("*")}
+        for name in sorted(set(names) - retried):
             if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
                 yield Path(parent, name)

@@ -3,6 +3,7 @@
 import datetime
 import secrets
 import time
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +44,7 @@ class Run(display.Described):
         self._began = time.perf_counter()
         self._interrupted = False
         self._saved: SavedRun | None = None
+        self._parameters_changed = kernel.watch_parameters()
         self._stop_watching = kernel.watch_for_interrupts(self._note_interrupt)
 
     @property
@@ -56,6 +58,12 @@ class Run(display.Described):
         column says "gpu", "cpu", "simulated", "recorded" or "published".
         """
         self._require_open()
+        if self._parameters_changed():
+            warnings.warn(
+                "The parameters have changed since start_run, and the record holds the old ones. "
+                "Run the cell with start_run again, and those below it.",
+                stacklevel=2,
+            )
         source = self._content["device"]["kind"]
         parts = result.parts() if isinstance(result, Sweep) else [({}, result)]
         self._content["results"] += [

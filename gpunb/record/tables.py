@@ -31,7 +31,18 @@ def table_of(records: list[Record], name: str) -> pd.DataFrame:
         columns = [(column["name"], column["type"]) for column in entry.get("columns", ())]
         shapes[entry["kind"], *entry["axes"], *columns, not record.get("variant")].append(place)
     frames = [_frame([found[place] for place in places], places) for places in shapes.values()]
-    return pd.concat(frames).sort_index(kind="stable").reset_index(drop=True)
+    return stacked(frames).sort_index(kind="stable").reset_index(drop=True)
+
+
+def stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    """One below another. Whole numbers stay whole where some of the frames lack their column."""
+    everywhere = set.intersection(*(set(frame.columns) for frame in frames))
+
+    def nullable(frame: pd.DataFrame) -> pd.DataFrame:
+        partial = [c for c, kind in frame.dtypes.items() if kind == "int64" and c not in everywhere]
+        return frame.astype(dict.fromkeys(partial, "Int64")) if partial else frame
+
+    return pd.concat(map(nullable, frames))
 
 
 def measurements_in(entry: Entry) -> list[tuple[dict[str, Any], Measurement]]:

@@ -180,3 +180,44 @@ def test_downloads_are_offered_only_in_an_open_colab_notebook(monkeypatch):
     downloads.offer(saved)
     assert offered == [str(saved.path), str(saved.path.with_suffix(".html"))]
     assert "1.00 ms" in saved.path.with_suffix(".html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("start", "axes"),
+    [
+        *[
+            (lambda x, k=k: {"parameters": {k: x}}, lambda _: {"n": 1})
+            for k in ("mode", "count", "n")
+        ],
+        (lambda x: {"subject": x}, lambda _: {}),
+        *[(lambda _: {}, lambda x, k=k: {k: x}) for k in ("variant", "range", "95% interval")],
+    ],
+)
+def test_different_work_is_never_pooled(runs_folder, tmp_path, start, axes):
+    for label, seconds in [("quick", 1e-3), ("tardy", 9e-3), ("tardy", 9e-3)]:
+        run = gpunb.start_run("mine", device="cpu", **start(label))
+        run.add("time", timed(seconds), **axes(label))
+        run.finish()
+    text = write_report(gpunb.load_runs(runs_folder), tmp_path / "r.md").read_text()
+    assert ("| 1.00 ms |" in text, "9.00 ms to 9.00 ms" in text) == (True, True)
+    assert "quick" in text
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        {"device": [[0, 1], [0]], "v": [1, 2]},
+        {"median": ["a"], "name": ["caf\udce9"]},
+        {"empty": []},
+        {},
+    ],
+)
+def test_an_odd_table_costs_nothing(runs_folder, tmp_path, frame):
+    run = gpunb.start_run("mine", device="cpu")
+    run.add("t", timed(1e-3))
+    run.add("t", pd.DataFrame(frame, dtype=object))
+    run.add("ids", pd.DataFrame({"id": [2**53 + 1]}))
+    runs = gpunb.load_runs(run.finish().path, lean=True)
+    for suffix in ("html", "md", "csv"):
+        assert str(2**53 + 1) in write_report(runs, tmp_path / f"r.{suffix}").read_text()
+    assert pd.read_parquet(write_report(runs, tmp_path / "r.parquet"))["id"].max() == 2**53 + 1

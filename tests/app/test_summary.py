@@ -70,3 +70,16 @@ def test_charts_stay_few_and_small_however_many_runs():
     assert sum(len(section.charts) for section in found) == summary.MOST_CHARTS
     assert "first 40 of 6,000" in found[0].charts[1].title.subtitle
     assert (found[0].omission, "room for 0 charts" in found[-1].heading) == ("", True)
+
+
+def test_a_plain_chart_draws_what_was_measured(runs_folder):
+    for jitter in (0, 0.2):
+        run = gpunb.start_run("mine", device="cpu")
+        run.add("t", pd.DataFrame({"loss": [jitter] * 2, "seconds": [3.0, 5.0], "n": [1, 2]}))
+        run.add("rates", pd.DataFrame({"rate": [0.1, 0.2], "loss": [7.0, 8.0]}))
+        run.finish()
+    (section,) = summary.sections(summary.gather([]))
+    assert list(map(points, section.charts)) == [
+        {"n=1": 3, "n=2": 5},
+        {"rate=0.1": 7, "rate=0.2": 8},
+    ]

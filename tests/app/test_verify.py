@@ -65,6 +65,8 @@ def test_changed_cells(verify, sample, tmp_path, change, status, words):
         (lambda text: text.replace('ok\\":true', 'ok\\":false'), 1, "edited or damaged"),
         (lambda text: text.replace('version\\":1', 'version\\":2'), 2, "Upgrade gpunb"),
         (lambda text: text.replace('"error": null', '"error": "Late."'), 1, "FAILED: Late."),
+        (lambda text: text.replace('"nbformat": 4', '"nbformat": 5'), 2, "newer than 4"),
+        (lambda text: "<!DOCTYPE html>" + text, 2, "is a web page"),
         (lambda text: text[:-50], 2, "cut short"),
         (lambda text: "[" * 101 + "]" * 101, 2, "100 levels"),
         (lambda text: "\ufeff" + text.replace("\\n", "\\r\\n"), 0, ": OK\n"),
@@ -88,6 +90,28 @@ def test_cells_run_by_hand(verify, order, warning):
             client.execute_cell(notebook.cells[place], place)
     status, output = verify(notebook)
     assert (status, "warning" in output, (warning or "") in output) == (0, bool(warning), True)
+
+
+def test_a_cell_that_was_changed_run_and_changed_back(verify):
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS)))
+    notebook.cells.insert(3, nbformat.v4.new_code_cell("run.add('t', gpunb.measure(int))"))
+    client = NotebookClient(notebook, kernel_name="python3")
+    client.reset_execution_trackers()
+    with client.setup_kernel():
+        for place, size in [(0, 1), (1, 1), (2, 1), (0, 5), (3, 5), (4, 1)]:
+            notebook.cells[0].source = f"size = {size}"
+            client.execute_cell(notebook.cells[place], place)
+    assert "parameters have changed since start_run" in notebook.cells[3].outputs[0].text
+    status, output = verify(notebook)
+    assert (status, "code cell 1 (size = 1): edited" in output) == (1, True)
+
+
+def test_every_path_is_examined(invoke, project, tmp_path):
+    (tmp_path / "empty").mkdir()
+    paths = project / "notebooks/summary.ipynb", project / "tests/samples/batch-v1.ipynb"
+    assert invoke("verify", *paths).exit_code == 0
+    done = invoke("verify", "empty", "absent.json", *paths)
+    assert (done.exit_code, "1 of 3 files passed" in done.output) == (2, True)
 
 
 def test_a_record_from_before_cells_were_listed(invoke, project):

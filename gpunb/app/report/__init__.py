@@ -23,7 +23,7 @@ def write_report(runs: Runs, out: PathLike, *, table: str | None = None) -> Path
     if suffix in _TABLES:
         content = _TABLES[suffix](export.long_table(runs, table))
     else:
-        content = _PAGES[suffix](list(blocks_of(runs))).encode()
+        content = _PAGES[suffix](list(blocks_of(runs, with_charts=suffix != ".md"))).encode()
     write_atomically(path, content)
     return path
 

@@ -23,7 +23,7 @@ _CARD_FIELDS = (
 )
 
 
-def blocks_of(runs: Runs) -> Iterator[Block]:
+def blocks_of(runs: Runs, with_charts: bool) -> Iterator[Block]:
     checks = runs.checks()
     passed = f"{checks['ok'].sum():,} of {counted(len(checks), 'check')} passed."
     yield Heading("gpunb report", 1)
@@ -39,7 +39,7 @@ def blocks_of(runs: Runs) -> Iterator[Block]:
         yield as_table(summary.check_counts(runs).reset_index())
     if len(failed := checks[~checks["ok"].astype(bool)]):
         yield as_table(failed.drop(columns="ok").rename(columns={"check": "failed check"}))
-    sections = list(summary.sections(runs))
+    sections = list(summary.sections(runs, summary.MOST_CHARTS * with_charts))
     for section in sections[: summary.MOST_SECTIONS]:
         yield Heading(section.title, 2)
         yield Text(section.span)

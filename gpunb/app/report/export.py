@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import numbers
 from typing import Any
 
 import pandas as pd
@@ -10,6 +11,7 @@ import pandas as pd
 from gpunb.errors import InputError
 from gpunb.inputs.tables import load_pyarrow
 from gpunb.record import Runs
+from gpunb.record.tables import stacked
 
 _SAMPLES = ("samples", "base_samples")
 # A spreadsheet runs a cell that starts with one of these, even after blanks.
@@ -22,7 +24,7 @@ def long_table(runs: Runs, name: str | None) -> pd.DataFrame:
     if not complete.names():
         raise InputError("No complete run holds a result, so there is nothing to export.")
     tables = {each: complete.table(each) for each in ([name] if name else complete.names())}
-    table = pd.concat(tables.values(), ignore_index=True)
+    table = stacked(list(tables.values())).reset_index(drop=True)
     about = pd.DataFrame(
         [
             {key: record[key] for key in ("case", "repeat")}
@@ -30,6 +32,7 @@ def long_table(runs: Runs, name: str | None) -> pd.DataFrame:
             for record in complete.records
         ],
         index=[record["run_id"] for record in complete.records],
+        dtype=object,  # so that a gap turns no whole number into a float
     ).reindex(table["run_id"])
     about.insert(0, "table", [each for each, rows in tables.items() for _ in range(len(rows))])
     about.columns = [f"run.{column}" if column in table else column for column in about]
@@ -68,7 +71,7 @@ def to_parquet(table: pd.DataFrame) -> bytes:
 
 
 def _csv_cell(value: Any) -> Any:
-    if isinstance(value, bool | int | float):
+    if isinstance(value, bool | numbers.Real):
         return value
     text = _as_text(value)
     is_formula = text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r"))

@@ -23,7 +23,7 @@ _RATES = {"bytes_per_second": ("bandwidth", "B/s"), "flops_per_second": ("arithm
 
 
 def result_blocks(runs: Runs) -> Iterator[Block]:
-    settings = runs.varying_parameters()
+    settings = runs.settings()
     if sum(max(len(name), column.str.len().max()) for name, column in settings.items()) > _WIDEST:
         yield Heading("Settings", 3)
         numbers = settings.groupby(list(settings), sort=False).ngroup() + 1
@@ -46,28 +46,27 @@ def as_table(frame: pd.DataFrame, total: int = 0) -> Table:
 
 
 def _plain(name: str, records: list[Record], settings: pd.DataFrame) -> Iterator[Block]:
-    lengths = [
-        len(r["results"][0]["columns"][0]["values"]) for r in records if r["results"][0]["columns"]
-    ]
+    columns = (record["results"][0]["columns"] for record in records)
+    lengths = [len(each[0]["values"]) if each else 0 for each in columns]
     shown = table_of(records[: np.searchsorted(np.cumsum(lengths), MOST_ROWS) + 1], name)
-    table = _with_settings(shown.head(MOST_ROWS), settings)
+    table, added = _with_settings(shown.head(MOST_ROWS), settings, records[0])
     if not settings.loc[table["run_id"].unique()].assign(all=0).duplicated().any():
-        table = table.drop(columns="run_id")  # The parameters tell the runs apart.
-    labels = [column for column in table if column in (*settings, "source", "device")]
+        table = table.drop(columns="run_id")  # The settings tell the runs apart.
+    labels = [column for column in table if column in (*added, "source", "device")]
     yield from _without_constants(table, labels, sum(lengths))
 
 
 def _timed(name: str, records: list[Record], settings: pd.DataFrame) -> Iterator[Block]:
     """A row for each thing timed, over all its repeats."""
-    table = _with_settings(table_of(records, name), settings)
+    table, added = _with_settings(table_of(records, name), settings, records[0])
     axes = [axis for record in records for axis in record["results"][0]["axes"]]
-    keys = [k for k in dict.fromkeys([*settings, *axes, "mode", "source", "device"]) if k in table]
-    labels = table[keys].map(_label)
+    keys = [k for k in dict.fromkeys([*added, *axes, "mode", "source", "device"]) if k in table]
+    labels = table[keys].astype(object).map(_label)
     groups = list(labels.groupby(keys, sort=False).groups.values())
-    rows = pd.DataFrame(
-        [labels.loc[rows[0]].to_dict() | _figures(table.loc[rows]) for rows in groups[:MOST_ROWS]]
-    )
-    yield from _without_constants(rows, keys, len(groups))
+    figures = pd.DataFrame([_figures(table.loc[rows]) for rows in groups[:MOST_ROWS]])
+    labels = labels.loc[[rows[0] for rows in groups[:MOST_ROWS]]].reset_index(drop=True)
+    labels.columns = [f"{key} (label)" if key in figures else key for key in keys]
+    yield from _without_constants(labels.join(figures), list(labels), len(groups))
     for warning in list(filter(None, table["warnings"].unique()))[:_MOST_WARNINGS]:
         yield Text(f"Warning: {warning}")
 
@@ -96,10 +95,21 @@ def _figures(repeats: pd.DataFrame) -> dict[str, str]:
     return figures
 
 
-def _with_settings(table: pd.DataFrame, settings: pd.DataFrame) -> pd.DataFrame:
-    own = settings.drop(columns=table.columns, errors="ignore").reindex(table["run_id"])
-    rest = table.drop(columns=["experiment", "variant"], errors="ignore")
-    return pd.concat([own.set_axis(table.index), rest], axis=1)
+def _with_settings(
+    table: pd.DataFrame, settings: pd.DataFrame, record: Record
+) -> tuple[pd.DataFrame, list[str]]:
+    """Also gives the columns that it added. What the section's title says is taken out."""
+
+    def repeats(name: str, values: Any) -> bool:
+        return name in table and bool((table[name].astype(object).map(str) == values).all())
+
+    said = [
+        key for key in ("experiment", "variant") if record.get(key) and repeats(key, record[key])
+    ]
+    own = settings.reindex(table["run_id"]).set_axis(table.index)
+    own = own.drop(columns=[name for name in own if repeats(name, own[name])])
+    own.columns = [f"parameters.{name}" if name in table else name for name in own]
+    return pd.concat([own, table.drop(columns=said)], axis=1), list(own)
 
 
 def _without_constants(frame: pd.DataFrame, labels: list[str], total: int) -> Iterator[Block]:
@@ -107,17 +117,20 @@ def _without_constants(frame: pd.DataFrame, labels: list[str], total: int) -> It
     shared = [label for label in labels if frame[label].map(_label).nunique() == 1]
     if said := ", ".join(f"{label}={frame[label].iloc[0]}" for label in shared):
         yield Text(said if total == len(frame) else f"In the rows shown, {said}")
-    yield as_table(frame.drop(columns=shared), total)
+    if len(shared) < len(frame.columns):
+        yield as_table(frame.drop(columns=shared), total)
 
 
 def _label(value: Any) -> str:
     """Unlike a figure, it is never rounded."""
     if isinstance(value, float):
         return "" if np.isnan(value) else f"{value:.12g}"
-    return "" if value is None else str(value)
+    return "" if value is None or value is pd.NA else str(value)
 
 
 def _cell(value: Any) -> str:
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return ""
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return f"{value:.15g}" if value.is_integer() else f"{value:.6g}"
+    return str(value)

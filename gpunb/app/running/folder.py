@@ -15,11 +15,10 @@ from gpunb.errors import InputError
 from gpunb.files import file_stem, write_atomically
 from gpunb.inputs.notebooks import Notebook, read_notebook
 from gpunb.privacy import restore, scrub
-from gpunb.record.reading import Reader, marks_of
+from gpunb.record.reading import RETRIED, Reader, marks_of
 from gpunb.record.run import new_run_id
 
 MARKS_VERSION = 1
-RETRIED = ".retried"
 
 
 class FolderFull(Exception):

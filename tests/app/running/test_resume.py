@@ -92,10 +92,12 @@ def test_a_folder_resumes_on_another_machine(invoke, write_case, write_plan, tmp
 def test_a_mended_failure_is_set_aside(invoke, write_case, tmp_path):
     write_case("n = 1", "run.check('sums', False)")
     assert invoke("run", "mine.ipynb", "--out", "out").exit_code == 1
+    shutil.copytree("out", "at home")
     write_case("n = 1", "run.check('sums', True)")
     assert invoke("run", "mine.ipynb", "--out", "out", "--resume").exit_code == 0
-    runs = gpunb.load_runs("out")
-    assert (runs.overview()["status"].tolist(), runs.problems) == (["complete"], {})
+    shutil.copytree("out", "at home", dirs_exist_ok=True)
+    for runs in map(gpunb.load_runs, ("out", "at home")):
+        assert (runs.overview()["status"].tolist(), runs.problems) == (["complete"], {})
     assert gpunb.load_runs("out/.retried").overview()["status"].tolist() == ["failed"]
 
 
