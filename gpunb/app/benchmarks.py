@@ -11,6 +11,7 @@ import numpy as np
 
 from gpunb.comparison.stored import Process, checked_samples
 from gpunb.device.monitor import LOCKED_CLOCKS
+from gpunb.display import counted
 from gpunb.errors import InputError
 from gpunb.inputs import nvbench
 from gpunb.inputs.text import PathLike, as_path
@@ -74,7 +75,12 @@ def _load_side(path: PathLike) -> Side:
             failed |= isinstance(error, CaseFailed)
         else:
             runs += _from_nvbench(foreign, file) if nvbench.is_nvbench(foreign) else []
-    for record in reader.records():
+    records = _without_superseded(reader.records())
+    if older := len(reader.records()) - len(records):
+        notes.append(
+            f"{counted(older, 'run')} in {place.name} left out: the code has changed since."
+        )
+    for record in records:
         if record["status"] == "complete":
             runs.append(_from_record(record))
         else:
@@ -83,6 +89,17 @@ def _load_side(path: PathLike) -> Side:
     if not runs:
         raise InputError(" ".join([f"{path} holds no complete run.", *notes[:3]]))
     return Side(list({run.identity: run for run in runs}.values()), notes, failed)
+
+
+def _without_superseded(records: list[Record]) -> list[Record]:
+    """After an edit, `gpunb run` leaves both versions' results. Pooled, they would fit neither."""
+
+    def case_of(record: Record) -> str:
+        fields = [record.get(key) for key in ("experiment", "case", "variant", "parameters")]
+        return repr([*fields, record["device"]["uuid"]])
+
+    latest = {case_of(record): record.get("case_source") for record in records}
+    return [record for record in records if record.get("case_source") == latest[case_of(record)]]
 
 
 def _from_record(record: Record) -> StoredRun:

@@ -60,7 +60,11 @@ _RESULT = _object(_CONTENTS, name=_TEXT, kind={"enum": list(_KINDS)}, axes=_ANY_
 _NUMBERS = re.compile(r"\[[-+.\de,]{64,}\]", re.ASCII)
 _validate = fastjsonschema.compile(
     _object(
-        {"variant": _TEXT_OR_NONE, "cells": {"type": ["array", "null"], "items": _TEXT}},
+        {
+            "variant": _TEXT_OR_NONE,
+            "case_source": _TEXT_OR_NONE,
+            "cells": {"type": ["array", "null"], "items": _TEXT},
+        },
         run_id=_TEXT,
         experiment=_TEXT,
         protocol={"type": "integer"},

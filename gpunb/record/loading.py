@@ -66,14 +66,14 @@ class Runs(display.Described):
         rows = [{k: str(v) for k, v in record["parameters"].items()} for record in self.records]
         values = pd.DataFrame(rows, index=[record["run_id"] for record in self.records]).fillna("")
         values = values.loc[:, values.nunique() > 1]
-        for label, part, key in (
-            ("code hash", "subject", "source_hash"),
-            ("input hash", "inputs", "sha256"),
-        ):
-            hashes = (" ".join((p[key] or p["name"]) for p in r[part]) for r in self.records)
-            wider = values.assign(
-                **{label: [hashlib.sha256(text.encode()).hexdigest()[:8] for text in hashes]}
-            )
+        code = [
+            [r.get("case_source"), *((p["name"], p["source_hash"]) for p in r["subject"])]
+            for r in self.records
+        ]
+        inputs = [[part["sha256"] for part in record["inputs"]] for record in self.records]
+        for label, parts in (("code hash", code), ("input hash", inputs)):
+            hashes = [hashlib.sha256(repr(part).encode()).hexdigest()[:8] for part in parts]
+            wider = values.assign(**{label: hashes})
             if len(wider.drop_duplicates()) > len(values.assign(**{label: ""}).drop_duplicates()):
                 values = wider
         return values

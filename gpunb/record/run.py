@@ -174,6 +174,7 @@ def start_run(
         "case": scrub(case.get("name")),
         "repeat": case.get("repeat", 0),
         "variant": scrub(case.get("variant")),
+        "case_source": case.get("source_hash"),
         "parameters": plain(kernel.parameters_in_effect() if parameters is None else parameters),
         "device": hardware,
         "software": software,

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import subprocess
 import sys
@@ -50,6 +51,9 @@ def launch():
 
     yield start
     for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for child in psutil.Process(process.pid).children() if process.poll() is None else ():
+                child.kill()  # such as a nanny's worker
         process.kill()
         process.communicate()
 

@@ -11,7 +11,10 @@ from gpunb.app.running.folder import Outcome, ResultFolder, save_marked
 from gpunb.app.running.parameters import declared_by
 from gpunb.app.running.progress import Progress
 from gpunb.app.running.sites import Site
+from gpunb.errors import InputError
 from gpunb.files import bundled
+from gpunb.inputs.notebooks import read_notebook
+from gpunb.record.reading import marks_of
 
 
 def run_batch(
@@ -32,14 +35,23 @@ def run_batch(
 
 def _summarise(folder: Path, progress: Progress) -> Outcome:
     case = Case("summary", declared_by(bundled("notebooks") / "summary.ipynb"), {})
-    path = folder / "summary.ipynb"
+    path = _summary_path(folder)
     name = hashlib.sha256(bytes(folder.resolve())).hexdigest()[:16]
     try:
         # Of two batches in one folder, the summary that is saved last must have been read last.
         with machine_lock(name, progress.tick), scratch_folder() as scratch:
-            result = execute(case, Place.here(case, folder), scratch, {}, progress.tick)
+            result = execute(case, Place.here(case, folder), scratch, progress.tick)
             if result.interrupted:
                 raise KeyboardInterrupt
             return save_marked(result.notebook, path, result.error)
     except OSError as error:
         return Outcome(path, f"It could not be saved: {error.strerror}.")
+
+
+def _summary_path(folder: Path) -> Path:
+    """A notebook of that name that `gpunb run` did not write is the user's own."""
+    path = folder / "summary.ipynb"
+    with contextlib.suppress(InputError):
+        if "error" not in marks_of(read_notebook(path)):
+            return folder / "summary-of-runs.ipynb"
+    return path

@@ -4,16 +4,11 @@ Dask knows nothing of which workers share a card, so cases are dealt out here, a
 carries them.
 """
 
-import functools
 import itertools
-import logging
-import operator
-import secrets
 import time
-import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +18,11 @@ from gpunb.app.running.case import Attempt, Case, Place, Variant
 from gpunb.app.running.digests import Digests, digests_of
 from gpunb.app.running.execution import without_outputs
 from gpunb.app.running.progress import Progress
+from gpunb.app.running.roster import PATIENCE, Member, Roster
 from gpunb.errors import InputError
 
 MOST_LOSSES = 3
-_CONNECT_SECONDS = 10
 _POLL_SECONDS = 0.25
-
-
-class ClusterLost(Exception):
-    """The scheduler went away."""
 
 
 @dataclass
@@ -44,23 +35,12 @@ class _Turn:
     future: Any = None
 
 
-@dataclass
-class _Workers:
-    surveys: dict[str, Any] = field(default_factory=dict)  # futures, by address
-    cards: dict[str, tuple[str, ...]] = field(default_factory=dict)  # of those fit to serve
-    threads: dict[str, int] = field(default_factory=dict)
-    has_had_gpus: bool = False
-
-
 class Cluster:
-    def __init__(self, address: str, say: Callable[[str], object]) -> None:
-        self._address, self._say = address, say
-        self._client: Any = None
-        self._workers = _Workers()
-        self._code = worker.own_code()
-        self._is_waiting = False
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
 
     def check(self, cases: list[Case], out: Path) -> None:
+        self._roster.variants = {case.variant for case in cases}
         for case in cases:
             if named := card_named_by(case):
                 raise InputError(
@@ -68,146 +48,80 @@ class Cluster:
                     "card. Set device to gpu."
                 )
             if not case.repeat:
-                worker.files_to_send(case, Place.here(case, out))
+                worker.to_send(case, Place.here(case, out))
 
     def digests(self, needs: list[str], variant: Variant, place: Place) -> Digests:
+        address, future = "", None
         while True:
-            if address := next(iter(self._look()), None):
-                future = self._submit(address, digests_of, needs, variant, place)
-                while not future.done() and address in self._look():
-                    time.sleep(_POLL_SECONDS)
-                if future.done() and address in self._look():
-                    return dict(future.result())
+            ready = self._roster.ready()
+            if address not in self._roster.members:
+                address = next(iter(ready), "")
+                future = address and self._roster.submit(address, digests_of, needs, variant, place)
+            elif future and future.done():
+                return dict(future.result())
             time.sleep(_POLL_SECONDS)
 
     def run(
         self, cases: list[Case], out: Path, progress: Progress
     ) -> Iterator[tuple[Case, Attempt]]:
-        self._say = progress.say
+        self._roster.say = progress.say
         turns = itertools.groupby(cases, lambda case: case.turn)
         waiting = deque(_Turn(deque(variants)) for _, variants in turns)
         running: dict[str, _Turn] = {}  # by card, or by worker if it has none
         while waiting or running:
-            workers = self._look()
+            ready = self._roster.ready()
             for slot, turn in list(running.items()):
-                result = self._result_of(turn, workers)
-                if result:
+                if result := self._result_of(turn):
                     yield turn.cases.popleft(), result
-                if not turn.cases or turn.address not in workers:
+                if not turn.cases or turn.address not in self._roster.members:
                     del running[slot]
                     waiting.extendleft([turn] if turn.cases else [])
-            for slot, address in self._free_slots(workers, running):
+            for slot, address in _free_slots(ready, running):
                 if waiting:
                     running[slot] = waiting.popleft()
                     running[slot].address = address
-            for slot, turn in running.items():
-                if turn.future is None:
-                    parcel = worker.pack(turn.cases[0], Place.here(turn.cases[0], out))
-                    gpu = None if slot == turn.address else slot
-                    turn.future = self._submit(turn.address, worker.serve, parcel, gpu)
+            for slot, turn in list(running.items()):
+                if turn.future is None and (failure := self._send(turn, slot, out)):
+                    yield turn.cases.popleft(), failure
             progress.now(f"{len(running)} running")
             time.sleep(_POLL_SECONDS)
 
-    def close(self) -> None:
-        """The workers then stop any case that is still running."""
-        if self._client:
-            self._client.close(timeout=_CONNECT_SECONDS)
-
-    def _result_of(self, turn: _Turn, workers: dict[str, tuple[str, ...]]) -> Attempt | None:
-        """None while its first case is running, and if that must run again."""
-        case, future, error = turn.cases[0], turn.future, None
-        if future is None or (turn.address in workers and not future.done()):
-            return None
-        turn.future = None
+    def _send(self, turn: _Turn, slot: str, out: Path) -> Attempt | None:
+        """Returns a failure if its first case cannot be packed."""
+        case = turn.cases[0]
         try:
-            if turn.address in workers:
-                result: Attempt = future.result(timeout=10 * _CONNECT_SECONDS)
-                if not result.interrupted:
-                    return result
+            parcel = worker.pack(case, Place.here(case, out))
+        except (InputError, OSError) as error:
+            return Attempt(without_outputs(case), str(error))
+        gpu = None if slot == turn.address else slot
+        turn.future = self._roster.submit(turn.address, worker.serve, parcel, gpu)
+        return None
+
+    def _result_of(self, turn: _Turn) -> Attempt | None:
+        """None while its first case is running, and if that must run again."""
+        future, is_alive, error = turn.future, turn.address in self._roster.members, ""
+        if future is None or (is_alive and not future.done()):
+            return None
+        case, turn.future = turn.cases[0], None
+        try:
+            if is_alive and not (result := future.result(timeout=10 * PATIENCE)).interrupted:
+                return result
         except Exception as fault:  # Dask has many ways to say that a worker is gone.
-            error = f"{type(fault).__name__}: {fault}"
+            error = f" {type(fault).__name__}: {fault}"
         future.cancel()
         turn.losses += 1
         if turn.losses < MOST_LOSSES:
-            self._say(f"{case.label} lost its worker, and will run again.")
+            self._roster.say(f"{case.label} lost its worker, and will run again.")
             return None
         turn.losses = 0
-        return Attempt(without_outputs(case), f"It lost {MOST_LOSSES} workers. {error or ''}")
-
-    def _free_slots(
-        self, workers: dict[str, tuple[str, ...]], running: dict[str, _Turn]
-    ) -> Iterator[tuple[str, str]]:
-        """Each with a worker that can serve it. `running` may grow meanwhile."""
-        # Workers that see one card go first, so that those that see all take what is left.
-        for address, cards in sorted(workers.items(), key=lambda pair: len(pair[1])):
-            for slot in cards or [address]:
-                busy = sum(turn.address == address for turn in running.values())
-                if slot not in running and busy < self._workers.threads[address]:
-                    yield slot, address
-
-    def _look(self) -> dict[str, tuple[str, ...]]:
-        """The workers that can take a case now, with their cards."""
-        known = self._workers
-        known.threads = self._ask_for_workers()
-        for address in known.threads.keys() - known.surveys.keys():
-            known.surveys[address] = self._submit(address, worker.survey)
-        for address, future in list(known.surveys.items()):
-            if address not in known.threads:
-                del known.surveys[address]
-                known.cards.pop(address, None)
-            elif address not in known.cards and future.done():
-                self._admit(address, future)
-        known.has_had_gpus |= any(known.cards.values())
-        # Until all have answered, the GPUs may just be slower to speak than the CPUs.
-        cpus_serve = not known.has_had_gpus and known.cards.keys() == known.threads.keys()
-        fit = {address: cards for address, cards in known.cards.items() if cards or cpus_serve}
-        is_waiting = not fit and known.cards.keys() == known.threads.keys()
-        if is_waiting and not self._is_waiting:
-            self._say(f"Waiting for a worker{' with a GPU' * known.has_had_gpus} to join.")
-        self._is_waiting = is_waiting
-        return fit
-
-    def _admit(self, address: str, future: Any) -> None:
-        remedy = "Install the same gpunb here, on the scheduler and on every worker."
-        try:
-            found = future.result(timeout=_CONNECT_SECONDS)
-        except Exception as fault:
-            if address in self._ask_for_workers():
-                raise InputError(f"{address} cannot run gpunb: {fault!r}. {remedy}") from None
-            return
-        if found.code != self._code:
-            raise InputError(f"{address} has other gpunb code than this machine. {remedy}")
-        self._workers.cards[address] = found.cards
-
-    def _ask_for_workers(self) -> dict[str, int]:
-        client = self._client = self._client or _connect(self._address)
-        try:
-            if client.status == "running":
-                return dict(client.nthreads())
-        except (OSError, AttributeError):  # A client that is reconnecting has no scheduler.
-            pass
-        raise ClusterLost(f"The scheduler at {self._address} went away.")
-
-    def _submit(self, address: str, function: Callable[..., Any], *arguments: Any) -> Any:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            # As a partial, so that Dask does not take the arguments apart in search of tasks.
-            task = functools.partial(function, *arguments)
-            key = f"gpunb-{function.__name__}-{secrets.token_hex(8)}"
-            return self._client.submit(operator.call, task, key=key, workers=[address])
+        return Attempt(without_outputs(case), f"It lost {MOST_LOSSES} workers.{error}")
 
 
-def _connect(address: str) -> Any:
-    try:
-        from distributed import Client
-    except ImportError:
-        raise InputError("--scheduler needs Dask. Run `pip install distributed`.") from None
-    for handler in logging.getLogger("distributed").handlers:  # It logs tracebacks as it retries.
-        handler.setLevel(logging.CRITICAL + 1)
-    try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"No Dask scheduler answers at {address!r}: {error}. Give the address that "
-            "`dask scheduler` printed, such as tcp://HOST:8786."
-        ) from None
+def _free_slots(ready: dict[str, Member], running: dict[str, _Turn]) -> Iterator[tuple[str, str]]:
+    """Each with a worker that can serve it. `running` may grow meanwhile."""
+    # Workers that see one card go first, so that those that see all take what is left.
+    for address, member in sorted(ready.items(), key=lambda pair: len(pair[1].cards or ())):
+        for slot in member.cards or [address]:
+            busy = sum(turn.address == address for turn in running.values())
+            if slot not in running and busy < member.threads:
+                yield slot, address

@@ -10,13 +10,15 @@ import click
 
 from gpunb.app.running.batch import run_batch
 from gpunb.app.running.case import Case
-from gpunb.app.running.cluster import Cluster, ClusterLost
+from gpunb.app.running.cluster import Cluster
 from gpunb.app.running.folder import FolderFull, ResultFolder
 from gpunb.app.running.plan import cases_for
 from gpunb.app.running.resume import FINISHED, standings
+from gpunb.app.running.roster import ClusterLost, Roster
 from gpunb.app.running.sites import Site, ThisMachine
+from gpunb.device.selection import visible_cards
 from gpunb.display import counted, one_line
-from gpunb.errors import InputError
+from gpunb.errors import DeviceError, InputError
 from gpunb.files import file_stem, runs_folder
 from gpunb.inputs.text import as_path
 from gpunb.record.run import new_run_id
@@ -40,7 +42,13 @@ def run_request(request: Request) -> int:
     folder = ResultFolder(_folder_for(request))
     try:
         with _site_for(request) as site:
-            site.check(cases, folder.path)
+            try:
+                site.check(cases, folder.path)
+            except DeviceError:  # A plan may be looked over before its machine is rented.
+                if not request.dry_run or visible_cards():
+                    raise
+            if request.resume and not folder.path.is_dir():
+                click.echo(f"There is nothing to resume in {folder.path}, so every case runs.")
             found = standings(cases, folder, site) if request.resume else [""] * len(cases)
             if request.dry_run:
                 _list(cases, found)
@@ -93,10 +101,12 @@ def _folder_for(request: Request) -> Path:
 
 @contextlib.contextmanager
 def _site_for(request: Request) -> Iterator[Site]:
+    if request.gpu is not None and not request.gpu.strip():
+        raise InputError("--gpu is empty. Give a card's index or UUID.")
     if request.scheduler is None:
         yield ThisMachine(request.gpu)
     elif request.gpu:
         raise InputError("On a cluster each case takes a free card. Leave out --gpu.")
     else:
-        with contextlib.closing(Cluster(request.scheduler, click.echo)) as cluster:
-            yield cluster
+        with contextlib.closing(Roster(request.scheduler, click.echo)) as roster:
+            yield Cluster(roster)

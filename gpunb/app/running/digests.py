@@ -3,13 +3,14 @@
 import functools
 import hashlib
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from gpunb.app.running.case import Place, Variant
-from gpunb.app.running.execution import environment_of
+from gpunb.app.running.execution import variables_of
 from gpunb.app.running.needs import MOST_FILES, files_under, path_of
 from gpunb.errors import InputError
 from gpunb.record.provenance import SOURCE_SUFFIXES
@@ -27,17 +28,21 @@ print(json.dumps([s and list(s.submodule_search_locations or [s.origin]) for s i
 def digests_of(needs: Iterable[str], variant: Variant, place: Place) -> Digests:
     needs = sorted(needs)
     names = [need.removeprefix("package:") for need in needs if need.startswith("package:")]
-    packages = locate(names, variant)
-    if "gpunb" in names and not variant.name and (place.current / "gpunb/__init__.py").is_file():
-        packages["gpunb"] = [place.current / "gpunb"]  # as the kernel will find it
     found: Digests = {
         f"package:{name}": _combined(package_digest(path, place) for path in paths)
-        for name, paths in packages.items()
+        for name, paths in package_paths(names, variant, place).items()
     }
     for need in set(needs) - set(found):
         path = path_of(need, place)
         found[need] = _files_digest(path, files_under(path, place))
     return found
+
+
+def package_paths(names: list[str], variant: Variant, place: Place) -> dict[str, list[Path]]:
+    packages = locate(names, variant)
+    if "gpunb" in names and not variant.name and (place.current / "gpunb/__init__.py").is_file():
+        packages["gpunb"] = [place.current / "gpunb"]  # as the kernel will find it
+    return packages
 
 
 def locate(packages: list[str], variant: Variant) -> dict[str, list[Path]]:
@@ -48,7 +53,8 @@ def locate(packages: list[str], variant: Variant) -> dict[str, list[Path]]:
     script = "import sys; sys.path[:] = filter(None, sys.path)" + _LOCATE
     try:
         command = [python, "-c", script, *packages]
-        done = subprocess.run(command, env=environment_of(variant), capture_output=True, timeout=60)
+        env = os.environ | variables_of(variant)
+        done = subprocess.run(command, env=env, capture_output=True, timeout=60)
         answers = json.loads(done.stdout.splitlines()[-1])
     except (OSError, IndexError, ValueError, subprocess.TimeoutExpired):
         raise InputError(

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import psutil
@@ -32,15 +32,23 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder).resolve()
 
 
-def execute(case: Case, place: Place, scratch: Path, env: dict[str, str], tick: Tick) -> Attempt:
-    """`env` is added to the environment. The notebook that comes back is not yet fit to share."""
+def execute(
+    case: Case,
+    place: Place,
+    scratch: Path,
+    tick: Tick,
+    env: Mapping[str, str | None] | None = None,
+    source_hash: str | None = None,
+) -> Attempt:
+    """`env` sets or, with None, unsets variables. The notebook is not yet fit to share."""
     started, log = time.monotonic(), scratch / "log"
+    variables = {**_environment(case, place, scratch, source_hash), **(env or {})}
     _prepare(case, scratch)
     with log.open("wb") as log_file:
         process = subprocess.Popen(
             [sys.executable, "-P", supervisor.__file__, scratch, str(os.getpid())],
             cwd=place.current,
-            env=_environment(case, place, scratch) | env,
+            env={name: value for name, value in variables.items() if value is not None},
             stdin=subprocess.PIPE,
             stdout=log_file,
             stderr=log_file,
@@ -73,11 +81,12 @@ def without_outputs(case: Case) -> Notebook:
     return notebook
 
 
-def environment_of(variant: Variant) -> dict[str, str]:
-    """As if it had been activated."""
-    programs = [str(Path(variant.python).parent)] if variant.python else []
-    path = os.pathsep.join([*programs, os.environ.get("PATH", os.defpath)])
-    return os.environ | {"PATH": path} | dict(variant.env)
+def variables_of(variant: Variant) -> dict[str, str]:
+    """As if it had been activated. An inherited PYTHONPATH would give all variants one library."""
+    if not variant.python:
+        return dict(variant.env)
+    path = os.pathsep.join([str(Path(variant.python).parent), os.environ.get("PATH", os.defpath)])
+    return {"PATH": path, "PYTHONPATH": ""} | dict(variant.env)
 
 
 def _prepare(case: Case, scratch: Path) -> None:
@@ -91,9 +100,8 @@ def _prepare(case: Case, scratch: Path) -> None:
     # A copy, since a script's folder is searched for modules while it runs.
     (scratch / "start.py").write_bytes(Path(__file__).with_name("kernel_start.py").read_bytes())
     # jupyter_client expands ${NAME} in these.
-    env = {name: text.replace("$", "$$") for name, text in environment_of(case.variant).items()}
-    own = {name: env[name] for name in ("PATH", *dict(case.variant.env))}
-    spec = {"argv": argv, "env": own, "display_name": "Python 3", "language": "python"}
+    env = {name: text.replace("$", "$$") for name, text in variables_of(case.variant).items()}
+    spec = {"argv": argv, "env": env, "display_name": "Python 3", "language": "python"}
     documents = {
         f"kernels/{supervisor.KERNEL}/kernel.json": spec,
         "input.ipynb": without_outputs(case),
@@ -104,11 +112,14 @@ def _prepare(case: Case, scratch: Path) -> None:
         (scratch / name).write_text(json.dumps(document))
 
 
-def _environment(case: Case, place: Place, scratch: Path) -> dict[str, str]:
+def _environment(
+    case: Case, place: Place, scratch: Path, source_hash: str | None
+) -> dict[str, str]:
     described = {
         "name": case.name,
         "repeat": case.repeat,
         "variant": case.variant.name or None,
+        "source_hash": source_hash,
         "parameters": [*case.declared.defaults],
         "folders": [str(place.beside), str(place.current)],
         "uses": str(scratch / USES),

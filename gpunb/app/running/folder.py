@@ -34,7 +34,7 @@ class Outcome:
 @dataclass(frozen=True)
 class _Failure:
     key: str
-    name: tuple[str, int]
+    name: tuple[str, int] | None  # with its repeat, if the case has been edited since
     files: list[Path]
 
 
@@ -44,8 +44,9 @@ class ResultFolder:
         self.finished: dict[str, list[Digests]] = defaultdict(list)  # by the case's key
         self._failures: list[_Failure] = []
 
-    def recall(self, variants: set[str]) -> None:
+    def recall(self, cases: list[Case]) -> None:
         """Learn what earlier batches left here. A file that is not whole counts for nothing."""
+        variants, keys = {case.variant.name for case in cases}, {case.key() for case in cases}
         for file in (f for name in variants for f in sorted((self.path / name).glob("*.ipynb"))):
             with contextlib.suppress(InputError, KeyError, TypeError, AttributeError):
                 notebook = read_notebook(file)
@@ -53,7 +54,7 @@ class ResultFolder:
                 case = marks["case"]
                 if marks["error"]:
                     records = [r for run in case["runs"] for r in file.parent.glob(f"*-{run}.json")]
-                    name = case["name"], case["repeat"]
+                    name = None if case["key"] in keys else (case["name"], case["repeat"])
                     self._failures.append(_Failure(case["key"], name, [*records, file]))
                 elif case["runs"] == _run_ids(notebook):
                     needs = {restore(need): digest for need, digest in case["needs"].items()}

@@ -1,15 +1,12 @@
 """Runs in a case's kernel before the first cell. That environment may have no gpunb."""
 
 
-def _find_modules_beside_the_notebook() -> None:
-    import json
-    import os
+def _find_modules_beside_the_notebook(folders: list[str], is_variant: bool) -> None:
     import sys
     from importlib.machinery import PathFinder
 
-    case = json.loads(os.environ["GPUNB_CASE"])
-    if not case["variant"]:
-        sys.path.append(case["folders"][0])
+    if not is_variant:
+        sys.path.insert(sys.path.index("") if "" in sys.path else len(sys.path), folders[0])
         return
 
     # A variant's own packages must win over a checkout that lies here. Editable installs are
@@ -17,10 +14,50 @@ def _find_modules_beside_the_notebook() -> None:
     class LastResort:
         @staticmethod
         def find_spec(name: str, path: object = None, target: object = None) -> object:
-            return None if path else PathFinder.find_spec(name, case["folders"])
+            return None if path else PathFinder.find_spec(name, folders)
 
     sys.meta_path.append(LastResort)  # type: ignore[arg-type]
 
 
-_find_modules_beside_the_notebook()
-del _find_modules_beside_the_notebook
+def _list_opened_files(listing: str) -> None:
+    """Each once for reading and once for writing, for --resume to sort out afterwards."""
+    import json
+    import os
+    import sys
+
+    descriptor = os.open(listing, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    libraries = (os.path.dirname(os.__file__) + "/", "/proc/", "/sys/", "/dev/")
+    seen: set[tuple[str, str]] = set()
+
+    def note(kind: str, name: str) -> None:
+        path = os.path.abspath(os.fsdecode(name))
+        if (kind, path) in seen or path.startswith(libraries) or "-packages/" in path:
+            return
+        seen.add((kind, path))
+        changed = os.stat(path).st_ctime_ns if os.path.exists(path) else 0
+        os.write(descriptor, json.dumps([kind, path, changed]).encode() + b"\n")
+
+    def on_event(event: str, arguments: tuple) -> None:
+        if event != "open" and event != "os.rename":
+            return
+        try:
+            if event == "os.rename":
+                note("wrote", arguments[1])
+            else:
+                note("wrote" if arguments[2] & (os.O_WRONLY | os.O_RDWR) else "read", arguments[0])
+        except (OSError, TypeError, ValueError):  # An error here would be raised by `open`.
+            pass
+
+    sys.addaudithook(on_event)
+
+
+def _start() -> None:
+    import json
+    import os
+
+    case = json.loads(os.environ["GPUNB_CASE"])
+    _find_modules_beside_the_notebook(case["folders"], bool(case["variant"]))
+    _list_opened_files(case["uses"])
+
+
+_start()

@@ -4,7 +4,6 @@ A need is written "file:PATH" (from the current folder, or absolute), "beside:PA
 notebook's folder) or "package:NAME".
 """
 
-import json
 import os
 import re
 import sys
@@ -25,8 +24,8 @@ _NO_PART_IN_RESULTS = sys.stdlib_module_names | {"IPython"}
 
 def needs_of(case: Case, place: Place) -> set[str]:
     """Files that its plan, its parameters or its code name, and the modules that it imports."""
-    values = [*case.files, *_texts(case.values)]
-    needs = {f"file:{text}" for text in values if _is_input(text, place, folders=True)}
+    named = (text for text in _texts(case.values) if _is_input(text, place, folders=True))
+    needs = {f"file:{text}" for text in (*case.files, *named)}
     pending = [(source, place.current) for source in code_of(case.declared.content)]
     while pending:
         source, folder = pending.pop()
@@ -35,24 +34,15 @@ def needs_of(case: Case, place: Place) -> set[str]:
             if _is_input(text, place, folders=False):
                 needs.add(f"file:{text}")
             elif folder != place.current and _is_input(str(folder / text), place, folders=False):
-                needs.add(_need_for(folder / text, place))  # such as a kernel beside its module
+                needs.add(need_for(folder / text, place))  # such as a kernel beside its module
         for name in _imported(source) - _NO_PART_IN_RESULTS:
             if f"package:{name}" not in needs:
                 needs.add(f"package:{name}")
                 for module in _local_modules(name, place):
-                    needs.add(_need_for(module, place))
+                    needs.add(need_for(module, place))
                     code = (file for file in files_under(module, place) if file.suffix == ".py")
                     pending += [(file.read_text(errors="replace"), file.parent) for file in code]
     return needs
-
-
-def needs_noted_in(listing: Path, place: Place) -> set[str]:
-    """Those that the run itself declared: its subject and its inputs."""
-    lines = listing.read_text().split("\n")[:-1] if listing.exists() else []
-    return {
-        _need_for(Path(name), place) if kind == "file" else f"package:{name}"
-        for kind, name in map(json.loads, lines)
-    }
 
 
 def path_of(need: str, place: Place) -> Path:
@@ -96,7 +86,7 @@ def _is_input(text: str, place: Place, folders: bool) -> bool:
         return False
 
 
-def _need_for(path: Path, place: Place) -> str:
+def need_for(path: Path, place: Place) -> str:
     for kind, folder in (("beside", place.beside), ("file", place.current)):
         if path.is_relative_to(folder):
             return f"{kind}:{path.relative_to(folder)}"
@@ -113,7 +103,7 @@ def _local_modules(name: str, place: Place) -> Iterable[Path]:
         return
     for folder in {place.current, place.beside}:
         yield from (file for file in folder.glob(f"{name}.*") if file.suffix in (".py", ".so"))
-        if any((folder / name).glob("*.py")):
+        if any((folder / name).glob("*.py")) or any((folder / name).glob("*/*.py")):
             yield folder / name
 
 

@@ -105,7 +105,8 @@ def _notebook_of(entry: Entry, project: Project, origin: str) -> Path:
 
 
 def _files_of(entry: Entry, origin: str) -> tuple[str, ...]:
-    names = convert(entry.get("files", []), [""], f"{origin}: files")
+    listed = entry.get("files", [])
+    names = convert([listed] if isinstance(listed, str) else listed, [""], f"{origin}: files")
     for name in names:
         if not name or not as_path(name).exists():
             raise InputError(f"{origin}: files lists {name!r}, which is not in {Path.cwd()}.")

@@ -85,6 +85,8 @@ def _variant(name: str, settings: Any, file: Path) -> Variant:
     env = as_mapping(settings.get("env"), f"{origin}: env")
     if odd := [key for key in env if not re.fullmatch(r"\w+", key)]:
         raise InputError(f"{origin}: {odd[0]!r} cannot name an environment variable.")
+    if "CUDA_VISIBLE_DEVICES" in env:
+        raise InputError(f"{origin} sets CUDA_VISIBLE_DEVICES. Variants share a card: use --gpu.")
     pairs = ((key, convert(value, "", f"{origin}: {key}")) for key, value in sorted(env.items()))
     return Variant(name, python, tuple(pairs))
 

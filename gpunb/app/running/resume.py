@@ -11,7 +11,7 @@ FINISHED = "finished"
 
 def standings(cases: list[Case], folder: ResultFolder, site: Site) -> list[str]:
     """For each case: FINISHED, what has changed since it finished, or nothing."""
-    folder.recall({case.variant.name for case in cases})
+    folder.recall(cases)
     known: dict[object, Digests] = {}
 
     def changes(case: Case, then: Digests) -> list[str]:

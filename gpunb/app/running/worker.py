@@ -6,7 +6,7 @@ from pathlib import Path
 
 import gpunb
 from gpunb.app.running.attempt import attempt
-from gpunb.app.running.case import Attempt, Case, Place
+from gpunb.app.running.case import Attempt, Case, Place, Variant
 from gpunb.app.running.digests import package_digest
 from gpunb.app.running.execution import scratch_folder, without_outputs
 from gpunb.app.running.needs import MOST_FILES, files_under, needs_of, path_of, travels
@@ -20,29 +20,30 @@ _PACKAGE = Path(gpunb.__file__).parent
 
 
 @dataclass(frozen=True)
-class Survey:
-    code: str | None  # the digest of its gpunb
-    cards: tuple[str, ...]
-
-
-@dataclass(frozen=True)
 class Parcel:
     """A case with the files that it needs, under their paths on the machine that sent it."""
 
     case: Case
     place: Place
     files: dict[Path, tuple[bytes, int]]  # content and mode
+    folders: list[Path]
 
 
-def survey() -> Survey:
-    return Survey(own_code(), tuple(str(card.uuid) for card in visible_cards()))
+def survey(code: str | None, variants: set[Variant]) -> tuple[str, ...]:
+    """Its cards. Raises unless it has the sender's gpunb, whose digest is `code`, and variants."""
+    if code != own_code():
+        raise InputError("It has other gpunb code than this machine.")
+    for variant in variants:
+        require_kernel(variant)
+    return tuple(str(card.uuid) for card in visible_cards())
 
 
 def own_code() -> str | None:
     return package_digest(_PACKAGE, Place(_PACKAGE, _PACKAGE, _PACKAGE / "bundled"))
 
 
-def files_to_send(case: Case, place: Place) -> list[Path]:
+def to_send(case: Case, place: Place) -> tuple[list[Path], list[Path]]:
+    """Files, and the folders that were named, since those may be empty."""
     paths = [path_of(need, place) for need in needs_of(case, place) if travels(need)]
     files = sorted({file for path in paths for file in files_under(path, place)})
     size = sum(file.stat().st_size for file in files)
@@ -53,21 +54,21 @@ def files_to_send(case: Case, place: Place) -> list[Path]:
             f"them, and at most {MOST_FILES:,} files of {byte_size(MOST_BYTES)} travel with a "
             "case. Put large data on the workers, and name it by its absolute path there."
         )
-    return files
+    return files, [path for path in paths if path.is_dir()]
 
 
 def pack(case: Case, place: Place) -> Parcel:
-    files = {f: (f.read_bytes(), f.stat().st_mode) for f in files_to_send(case, place)}
-    return Parcel(case, place, files)
+    files, folders = to_send(case, place)
+    return Parcel(case, place, {f: (f.read_bytes(), f.stat().st_mode) for f in files}, folders)
 
 
 def serve(parcel: Parcel, gpu: str | None) -> Attempt:
     """Runs the case in a copy of the sender's folders, and returns its results as well."""
     try:
-        require_kernel(parcel.case.variant)
         with scratch_folder() as scratch:
             place = _unpack(parcel, scratch)
-            result = attempt(parcel.case, place, scratch, gpu, _stop_if_unwanted, _stop_if_unwanted)
+            tick = _stop_if_unwanted
+            result = attempt(parcel.case, place, scratch, gpu, tick, tick, _set_by_dask())
             made = files_under(place.results, place)
             files = {str(file.relative_to(place.results)): file.read_bytes() for file in made}
             return replace(result, files=files)
@@ -82,13 +83,24 @@ def _unpack(parcel: Parcel, scratch: Path) -> Place:
         return scratch.joinpath("files", *Path(os.path.normpath(path)).parts[1:])
 
     place = Place(copy_of(parcel.place.current), copy_of(parcel.place.beside), scratch / "results")
-    for folder in (place.current, place.beside, *(copy_of(file).parent for file in parcel.files)):
+    folders = [*parcel.folders, *(file.parent for file in parcel.files)]
+    for folder in (place.current, place.beside, *map(copy_of, folders)):
         folder.mkdir(parents=True, exist_ok=True)
     for file, (content, mode) in parcel.files.items():
         if not copy_of(file).exists():
             copy_of(file).write_bytes(content)
             copy_of(file).chmod(mode)
     return place
+
+
+def _set_by_dask() -> list[str]:
+    """A nanny holds its worker to one BLAS thread, which would slow every CPU baseline."""
+    import dask
+    from distributed import get_worker
+
+    imposed = {"PYTHONHASHSEED": 6640} | dask.config.get("distributed.nanny.pre-spawn-environ", {})
+    names = [name for name, value in imposed.items() if os.environ.get(name) == str(value)]
+    return names if get_worker().nanny else []
 
 
 def _stop_if_unwanted() -> None:

@@ -13,8 +13,7 @@ import textwrap
 import pytest
 
 import gpunb
-from gpunb.app.running import cluster as dealing
-from gpunb.app.running import worker
+from gpunb.app.running import roster, worker
 
 pytest.importorskip("distributed")
 
@@ -45,8 +44,8 @@ class LocalCluster:
         wait_until(lambda: described.exists() and described.read_text().endswith("}"))
         self.address = json.loads(described.read_text())["address"]
 
-    def add_worker(self, uuids=None, **env):
-        options = [*LOOPBACK, "--no-nanny", "--nthreads", 4]
+    def add_worker(self, uuids=None, nanny="--no-nanny", **env):
+        options = [*LOOPBACK, nanny, "--nthreads", 4]
         if uuids is not None:
             preload = self._folder / f"pretend{len(self.workers)}.py"
             preload.write_text(PRETEND.format(uuids=uuids))
@@ -129,16 +128,36 @@ def test_no_kernel_outlives_the_batch(cluster, launch, trap, write_case, victim)
     trap.wait_until_empty()
 
 
-def test_a_worker_with_other_code_is_refused(cluster, invoke, project, tmp_path):
+def test_workers_that_join_or_are_unfit_disturb_nothing(
+    cluster, invoke, launch, wait_until, write_case, project, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     copy = shutil.copytree(project / "gpunb", tmp_path / "other/gpunb")
     (copy / "version.py").write_text("__version__ = '0'")
     cluster.add_worker(PYTHONPATH=os.pathsep.join([str(copy.parent), os.getenv("PYTHONPATH", "")]))
-    done = invoke("run", "retrieval", "--scheduler", cluster.address)
+    code = f"""
+import os, time
+assert 'OMP_NUM_THREADS' not in os.environ and os.path.isdir(figures)
+os.mkdir({str(tmp_path)!r} + '/' + 'begun')
+while not os.path.exists({str(tmp_path)!r} + '/' + 'joined'):
+    time.sleep(0.1)
+"""
+    (tmp_path / "figures").mkdir()
+    arguments = "run", write_case("figures = 'figures'", code), "--scheduler", cluster.address
+    done = invoke(*arguments)
     assert (done.exit_code, "has other gpunb code" in done.output) == (2, True)
+
+    cluster.add_worker(nanny="--nanny")
+    process = launch("gpunb", *arguments, stdout=subprocess.PIPE)
+    wait_until((tmp_path / "begun").exists)
+    cluster.add_worker()
+    (tmp_path / "joined").touch()
+    output, _ = process.communicate(timeout=120)
+    assert (process.returncode, "passed over" in output, "lost" in output) == (0, True, False)
 
 
 def test_mistakes_are_named(invoke, write_case, tmp_path, monkeypatch):
-    monkeypatch.setattr(dealing, "_CONNECT_SECONDS", 1)
+    monkeypatch.setattr(roster, "PATIENCE", 1)
     write_case("device = 'auto'\ndata = ''")
     with (tmp_path / "large.bin").open("wb") as file:
         file.truncate(worker.MOST_BYTES + 1)

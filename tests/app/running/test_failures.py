@@ -131,6 +131,10 @@ if n == 4:
 def test_two_batches_share_a_folder(command, launch, write_case, write_plan, tmp_path):
     write_case("n = 0")
     arguments = "run", write_plan(matrix={"n": [1, 2]}), "--out", tmp_path / "out"
+    (tmp_path / "out").mkdir()
+    own = write_case("n = 0", name="out/summary.ipynb")
+    source = own.read_text()
     assert [process.wait(120) for process in [launch("gpunb", *arguments) for _ in "ab"]] == [0, 0]
+    assert own.rename(tmp_path / "own").read_text() == source
     assert "8 of 8 files passed" in command("verify", tmp_path / "out").stdout
-    assert "4 runs, 4 of them complete" in (tmp_path / "out/summary.ipynb").read_text()
+    assert "4 runs, 4 of them complete" in (tmp_path / "out/summary-of-runs.ipynb").read_text()

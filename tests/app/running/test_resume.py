@@ -1,5 +1,6 @@
 import os
 import shutil
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -9,6 +10,8 @@ import gpunb
 CODE = """
 import helper, installed
 from lab.parts import nothing
+import sys; sys.path.insert(0, 'src'); import far
+open(f'tables/n{n // 9}.txt').read(), open('result.txt', 'w').write(str(n // 9))
 open(data).read(), open('named.txt').read()
 run.add_input('built', 'bu' + 'ilt.txt')
 print(n, file=open(log, 'a'), flush=True)
@@ -20,6 +23,8 @@ FILES = {
     "listed/table.txt": "",
     "helper.py": "import deeper",
     "deeper.py": "",
+    "src/far.py": "",
+    "tables/n0.txt": "",
     "lab/__init__.py": "",
     "lab/parts.py": "nothing = None",
     "lab/kernel.cu": "",
@@ -54,6 +59,7 @@ def test_what_makes_a_case_run_again(
         (tmp_path / name).write_text(text + "\n# changed")
         assert pending() == 2, name
         (tmp_path / name).write_text(text)
+    (tmp_path / "result.txt").write_text("an output is no input")
     assert (pending(), pending("-p", "n", "1"), pending("-p", "n", "3")) == (0, 0, 1)
     write_plan(matrix={"n": [2, 1, 1]}, repeats=2, timeout=99)
     assert pending() == 4
@@ -64,6 +70,23 @@ def test_what_makes_a_case_run_again(
         content.cells.append(cell("1"))
         nbformat.write(content, notebook)
         assert pending() == count
+
+
+@pytest.mark.parametrize("name", ["data", "'da' + 'ta.txt'"])
+def test_an_input_edited_meanwhile_is_no_output(invoke, pending, write_case, write_plan, name):
+    Path("data.txt").write_text("old")
+    code = f"open({name}).read(); __import__('os').system('echo new > data' + '.txt')"
+    write_case("data = 'data.txt'" if name == "data" else "n = 1", code)
+    assert (invoke("run", write_plan(), "--out", "out").exit_code, pending()) == (0, 1)
+
+
+def test_a_module_that_the_notebook_writes_is_no_change(
+    invoke, pending, write_notebook, write_plan
+):
+    recording = "import gpunb, made\ngpunb.start_run('mine', device='cpu').finish()"
+    write_notebook("n = 1", "%%writefile made.py\nx = 1", recording)
+    assert invoke("run", write_plan(repeats=2), "--out", "out").exit_code == 0
+    assert (pending(), gpunb.load_runs("out").settings().shape) == (0, (2, 0))
 
 
 def test_a_damaged_result_is_not_finished(invoke, pending, write_case, write_plan, tmp_path):

@@ -27,7 +27,10 @@ def make_environment(folder, library):
     return packages / "library.py"
 
 
-def test_variants_alternate_in_their_own_environments(invoke, write_case, write_plan, tmp_path):
+def test_variants_alternate_in_their_own_environments(
+    invoke, write_case, write_plan, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("PYTHONPATH", ".", prepend=":")
     make_environment(tmp_path / "old env", "SECONDS = 1.0")
     newer = make_environment(tmp_path / "new", "SECONDS = 1.5")
     (tmp_path / "library.py").write_text("raise ImportError('the checkout must not win')")
@@ -48,6 +51,10 @@ def test_variants_alternate_in_their_own_environments(invoke, write_case, write_
     newer.write_text("SECONDS = 1.25")
     listing = invoke(*arguments, "--resume", "--dry-run").output
     assert (listing.count(": finished"), listing.count(": library changed")) == (3, 3)
+    invoke(*arguments, "--resume")
+    (row,) = json.loads(invoke("compare", "out/base", "out/new", "--json").output)
+    assert (row["new_runs"], row["ratio"]) == (3, pytest.approx(1.25, 0.01))
+    assert len(gpunb.load_runs("out/new")) == 6
 
 
 @pytest.mark.parametrize(
@@ -58,6 +65,7 @@ def test_variants_alternate_in_their_own_environments(invoke, write_case, write_
         ({"../a": None}, "names a folder"),
         ({"a": {"pyhton": "x"}}, "Did you mean 'python'"),
         ({"a": {"env": {"A=B": "x"}}}, "environment variable"),
+        ({"a": {"env": {"CUDA_VISIBLE_DEVICES": 1}}}, "use --gpu"),
         (["a", "b"], "lines of `name: value`"),
     ],
 )

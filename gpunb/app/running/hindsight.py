@@ -1,0 +1,107 @@
+"""What a case turned out to need: what its text showed, put right by what its kernel did."""
+
+import hashlib
+import json
+import os
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from gpunb.app.running.case import Case, Place
+from gpunb.app.running.digests import Digests, digests_of, package_paths
+from gpunb.app.running.needs import MOST_FILES, files_under, need_for, needs_of, path_of
+from gpunb.inputs.notebooks import code_of
+
+_WRITES_FILE = re.compile(r"\s*%%(?:write)?file .*?(\S+)\n")
+_CHANGED = "changed while it ran"
+
+
+class Watch:
+    """Made just before the case runs."""
+
+    def __init__(self, case: Case, place: Place) -> None:
+        self._case, self._place = case, place
+        self._before = digests_of(needs_of(case, place), case.variant, place)
+        files = (need for need in self._before if not need.startswith("package:"))
+        self._stamps = {need: self._stamp(need) for need in files}
+
+    def source_hash(self) -> str:
+        """Of the notebook's code, and of the code that it imports."""
+        cells = code_of(self._case.declared.content)
+        # A module that the notebook writes is there for every repeat but the first.
+        own = {Path(name).name for cell in cells for name in _WRITES_FILE.findall(cell)}
+        code = {
+            need: digest
+            for need, digest in self._before.items()
+            if self._is_code(need) and _name_of(need) not in own
+        }
+        text = json.dumps([cells, code], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+    def needs(self, listing: Path) -> Digests:
+        """`listing` has what the kernel opened, and what the run declared."""
+        uses = _read_listing(listing)
+        read = set(map(Path, uses["read"]))
+        written = {Path(name) for name in uses["wrote"] if "/__pycache__/" not in name}
+        declared = set(map(Path, uses["file"])) | {
+            self._path(f"file:{f}") for f in self._case.files
+        }
+
+        def is_output(need: str) -> bool:
+            if need not in self._stamps or self._path(need) in declared:
+                return False
+            path = self._path(need)
+            if any(file.is_relative_to(path) for file in written):
+                return True
+            # A subprocess or a compiled library may write unseen.
+            was_read = self._is_code(need) or any(file.is_relative_to(path) for file in read)
+            return not was_read and self._stamp(need) != self._stamps[need]
+
+        kept = {need: digest for need, digest in self._before.items() if not is_output(need)}
+        inputs = self._inputs(uses["read"], written)
+        more = {need_for(path, self._place) for path in [*inputs, *declared]}
+        more |= {f"package:{name}" for name in uses["package"]}
+        found = digests_of(more - kept.keys(), self._case.variant, self._place)
+        for path in (path for path, changed in inputs.items() if changed):
+            found[need_for(path, self._place)] = _CHANGED
+        return {need: digest for need, digest in found.items() if digest} | kept
+
+    def _inputs(self, read: dict[str, int], written: set[Path]) -> dict[Path, bool]:
+        """The user's own files and modules that it only read, and whether each changed since."""
+        place = self._place
+        names = [need.partition(":")[2] for need in self._before if need not in self._stamps]
+        packages = package_paths([*names, "gpunb"], self._case.variant, place).values()
+        known = [place.results, *(path for paths in packages for path in paths)]
+        inputs: dict[Path, bool] = {}
+        for name, stamp in read.items():
+            source = re.sub(r"/__pycache__/(\w+)\.[\w.-]+\.pyc$", r"/\1.py", name)
+            path, is_module = Path(source), source != name
+            roots = [root for root in (place.current, place.beside) if path.is_relative_to(root)]
+            is_visible = any("/." not in f"/{path.relative_to(root)}" for root in roots)
+            is_theirs = (is_visible or is_module) and not any(map(path.is_relative_to, known))
+            if is_theirs and path not in written and path.is_file() and len(inputs) < MOST_FILES:
+                inputs[path] = not is_module and path.stat().st_ctime_ns != stamp
+        return inputs
+
+    def _is_code(self, need: str) -> bool:
+        name = _name_of(need)
+        return need not in self._stamps or name.endswith(".py") or f"package:{name}" in self._before
+
+    def _path(self, need: str) -> Path:
+        return Path(os.path.normpath(path_of(need, self._place)))
+
+    def _stamp(self, need: str) -> list[tuple[Path, int]]:
+        return [(f, f.stat().st_ctime_ns) for f in files_under(self._path(need), self._place)]
+
+
+def _name_of(need: str) -> str:
+    return Path(need.partition(":")[2]).name
+
+
+def _read_listing(listing: Path) -> dict[str, dict[str, int]]:
+    """For each kind of use, the names, with when each file had last changed if that was noted."""
+    uses: dict[str, dict[str, int]] = defaultdict(dict)
+    for line in listing.read_text().split("\n")[:-1] if listing.exists() else []:
+        kind, name, *changed = json.loads(line)
+        uses[kind].setdefault(name, sum(changed))
+    return uses
