@@ -4,13 +4,14 @@ import ctypes
 import functools
 import importlib
 import os
+import re
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
 OLDEST_CAPABILITY = (7, 5)
 OLDEST_CUDA = 12
-OLDEST_CUPY = 14
+OLDEST_CUPY = "13.6"
 _CUDA_ERROR_STUB_LIBRARY = 34
 _CUDA_ERROR_NO_DEVICE = 100
 
@@ -101,7 +102,7 @@ def _library_problem(stack: Stack) -> Problem | None:
     if stack.cupy_cuda and not OLDEST_CUDA <= stack.cupy_cuda <= driver_cuda:
         cause = f"CuPy is built for CUDA {stack.cupy_cuda}; the driver runs CUDA {driver_cuda}."
         return Problem("cupy-wrong-cuda", cause, reinstall)
-    if stack.cupy_version and int(stack.cupy_version.partition(".")[0]) < OLDEST_CUPY:
+    if stack.cupy_version and _release(stack.cupy_version) < _release(OLDEST_CUPY):
         return Problem(
             "cupy-too-old",
             f"CuPy is version {stack.cupy_version}; gpunb needs {OLDEST_CUPY} or later.",
@@ -125,6 +126,10 @@ def _library_problem(stack: Stack) -> Problem | None:
             f"Run `pip install 'cuda-bindings=={cuda}.*'`.",
         )
     return None
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:2]]
 
 
 @functools.cache

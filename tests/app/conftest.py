@@ -54,8 +54,8 @@ def launch():
         with contextlib.suppress(psutil.NoSuchProcess):
             for child in psutil.Process(process.pid).children() if process.poll() is None else ():
                 child.kill()  # such as a nanny's worker
-        process.kill()
-        process.communicate()
+        with process:  # waits, and closes its pipes
+            process.kill()
 
 
 @pytest.fixture

@@ -32,7 +32,7 @@ CARDS = (
         ({"cupy_builds": ("cupy-cuda13x",), "cupy_cuda": 13}, "cupy-wrong-cuda", "cuda12x[ctk]"),
         ({"cupy_builds": ("cupy", "cupy-cuda12x")}, "cupy-twice", "uninstall cupy cupy-cuda12x"),
         ({"cupy_error": "x", "nvrtc_error": "x"}, "cupy-broken", "uninstall"),
-        ({"cupy_version": "12.2.0"}, "cupy-too-old", "pip install 'cupy-cuda12x>=14'"),
+        ({"cupy_version": "12.2.0"}, "cupy-too-old", "pip install 'cupy-cuda12x>=13.6'"),
         ({"nvrtc_error": "x"}, "nvrtc-missing", "cuda-toolkit[nvrtc,cudart]==12.*"),
         ({"bindings_error": "x"}, "bindings-missing", "cuda-bindings==12.*"),
     ],
@@ -44,7 +44,7 @@ def test_each_fault_has_its_remedy(change, code, remedy):
 
 
 def test_a_newer_driver_runs_an_older_cupy():
-    assert diagnose(dataclasses.replace(HEALTHY, driver_cuda=13)) is None
+    assert diagnose(dataclasses.replace(HEALTHY, driver_cuda=13, cupy_version="13.6.0")) is None
     assert card_problem("T4", (7, 5)) is None
 
 
