@@ -19,14 +19,19 @@ def _find_modules_beside_the_notebook(folders: list[str], is_variant: bool) -> N
     sys.meta_path.append(LastResort)  # type: ignore[arg-type]
 
 
-def _list_opened_files(listing: str) -> None:
+def _list_opened_files(listing: str, folders: list[str]) -> None:
     """Each once for reading and once for writing, for --resume to sort out afterwards."""
+    import glob
     import json
     import os
     import sys
 
     descriptor = os.open(listing, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-    libraries = (os.path.dirname(os.__file__) + "/", "/proc/", "/sys/", "/dev/")
+    # pip can install to any folder on the path.
+    others = {os.path.abspath(folder) for folder in sys.path} - set(folders)
+    installed = [folder for folder in others if glob.glob("*.dist-info", root_dir=folder)]
+    roots = os.path.dirname(os.__file__), "/proc", "/sys", "/dev", *installed
+    libraries = tuple(f"{root}/" for root in roots)
     seen: set[tuple[str, str]] = set()
 
     def note(kind: str, name: str) -> None:
@@ -57,7 +62,7 @@ def _start() -> None:
 
     case = json.loads(os.environ["GPUNB_CASE"])
     _find_modules_beside_the_notebook(case["folders"], bool(case["variant"]))
-    _list_opened_files(case["uses"])
+    _list_opened_files(case["uses"], case["folders"])
 
 
 _start()

@@ -28,7 +28,7 @@ FILES = {
     "lab/__init__.py": "",
     "lab/parts.py": "nothing = None",
     "lab/kernel.cu": "",
-    "site/installed.py": "",
+    "site/installed.py": "import its_dependency",
 }
 
 
@@ -47,6 +47,8 @@ def test_what_makes_a_case_run_again(
     for name, text in FILES.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
+    (tmp_path / "site/installed-1.dist-info").mkdir()
+    (tmp_path / "site/its_dependency.py").touch()
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"), prepend=os.pathsep)
     notebook = write_case("n = 1\ndata = 'data.txt'\nlog = 'log.txt'", CODE)
     write_plan(matrix={"n": [1, 2]}, files=["listed"])
@@ -60,6 +62,7 @@ def test_what_makes_a_case_run_again(
         assert pending() == 2, name
         (tmp_path / name).write_text(text)
     (tmp_path / "result.txt").write_text("an output is no input")
+    (tmp_path / "site/its_dependency.py").write_text("# not followed")
     assert (pending(), pending("-p", "n", "1"), pending("-p", "n", "3")) == (0, 0, 1)
     write_plan(matrix={"n": [2, 1, 1]}, repeats=2, timeout=99)
     assert pending() == 4
