@@ -6,6 +6,8 @@ import nbformat
 import pytest
 
 import gpunb
+from gpunb.app.running.folder import ResultFolder
+from gpunb.app.running.plan import cases_for
 
 CODE = """
 import helper, installed
@@ -132,3 +134,11 @@ def test_progress_tells_the_time_left(invoke, write_notebook, write_plan):
     first, last = invoke("run", write_plan(repeats=2)).output.splitlines()[1:3]
     assert (first[:11], first[-10:]) == ("[1/2] mine ", " left): ok")
     assert (last[:20], "left" in last) == ("[2/2] mine, repeat 1", False)
+
+
+def test_a_stored_case_of_version_1_is_recalled(project, tmp_path):
+    shutil.copy(project / "tests/samples/batch-v1.ipynb", tmp_path)
+    folder = ResultFolder(tmp_path)
+    folder.recall(cases_for("retrieval"))
+    ((needs,),) = folder.finished.values()
+    assert list(needs) == ["package:gpunb"]
