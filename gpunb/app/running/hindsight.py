@@ -71,7 +71,8 @@ class Watch:
         place = self._place
         names = [need.partition(":")[2] for need in self._before if need not in self._stamps]
         packages = package_paths([*names, "gpunb"], self._case.variant, place).values()
-        known = [place.results, *(path for paths in packages for path in paths)]
+        known = [path for paths in packages for path in paths]
+        known += [] if place.current.is_relative_to(place.results) else [place.results]
         inputs: dict[Path, bool] = {}
         for name, stamp in read.items():
             source = re.sub(r"/__pycache__/(\w+)\.[\w.-]+\.pyc$", r"/\1.py", name)

@@ -94,6 +94,17 @@ def test_a_module_that_the_notebook_writes_is_no_change(
     assert (pending(), gpunb.load_runs("out").settings().shape) == (0, (2, 0))
 
 
+def test_inputs_are_followed_with_results_in_the_current_folder(
+    invoke, pending, write_case, write_plan
+):
+    Path("data.txt").write_text("old")
+    write_case("n = 1", "open('da' + 'ta.txt').read()")
+    invoke("run", write_plan(), "--out", ".")
+    assert pending("--out", ".") == 0
+    Path("data.txt").write_text("new")
+    assert pending("--out", ".") == 1
+
+
 def test_a_damaged_result_is_not_finished(invoke, pending, write_case, write_plan, tmp_path):
     write_case("n = 1")
     invoke("run", write_plan(), "--out", "out")
