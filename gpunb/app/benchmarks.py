@@ -66,7 +66,7 @@ def _load_side(path: PathLike) -> Side:
     place = as_path(path)
     runs: list[StoredRun] = []
     reader, notes, failed = Reader(lean=True), [], False
-    for file in files_in(place) if place.is_dir() else [place]:
+    for file in files_in(place):
         try:  # A damaged file stops a gate: passing over it could hide a slowdown.
             foreign = reader.read(file, foreign_is_fine=True)
         except NoRecord as error:

@@ -9,7 +9,7 @@ from typing import Any
 from gpunb.app.sharing import hash_as_run
 from gpunb.display import counted, one_line
 from gpunb.errors import InputError
-from gpunb.inputs.notebooks import is_code, joined, read_notebook
+from gpunb.inputs.notebooks import error_of, is_code, joined, read_notebook
 from gpunb.record.format import Edited, Record
 from gpunb.record.reading import CaseFailed, Reader, files_in, is_notebook, marks_of
 
@@ -47,7 +47,7 @@ def verify(paths: list[Path]) -> Iterator[Findings]:
     """A file that cannot be read fails, and the rest go on. Summaries are passed over."""
     for path in paths:
         in_folder = path.is_dir()
-        files = list(files_in(path)) if in_folder else [path]
+        files = list(files_in(path))
         for file in files or [path]:
             findings = Findings(file)
             try:
@@ -134,7 +134,7 @@ def _check_source(record: Record, cells: list[Cell], findings: Findings) -> None
         findings.note(
             "warning", f"{counted(len(gone), 'cell')} ran but changed or went afterwards."
         )
-    if raised := [n for n, cell in enumerate(cells) if _raised(cell)]:
+    if raised := [n for n, cell in enumerate(cells) if error_of(cell)]:
         findings.note("warning", f"Ended in an error: {_named(raised, cells)}.")
     counts = list(filter(None, map(_count_of, cells)))
     later = iter(history)
@@ -148,10 +148,6 @@ def _check_source(record: Record, cells: list[Cell], findings: Findings) -> None
 def _count_of(cell: Cell) -> int:
     count = cell.get("execution_count")
     return count if type(count) is int else 0
-
-
-def _raised(cell: Cell) -> bool:
-    return any(output.get("output_type") == "error" for output in cell.get("outputs", ()))
 
 
 def _named(places: list[int], cells: list[Cell]) -> str:

@@ -43,6 +43,11 @@ def is_code(cell: dict[str, Any]) -> bool:
     return cell.get("cell_type") == "code"
 
 
+def error_of(cell: dict[str, Any]) -> str | None:
+    errors = (out for out in cell.get("outputs", ()) if out.get("output_type") == "error")
+    return next((f"{error.get('ename')}: {error.get('evalue')}" for error in errors), None)
+
+
 def joined(text: str | list[str]) -> str:
     """Jupyter stores text either whole or as a list of lines."""
     return text if isinstance(text, str) else "".join(text)

@@ -56,10 +56,11 @@ def parameters_in_effect() -> dict[str, Any]:
 
 def watch_parameters() -> Callable[[], bool]:
     """Gives a test of whether the parameters cell has since been run again with other values."""
-    if current_case() or not parameters_in_effect():
+    values = {} if current_case() else parameters_in_effect()
+    if not values:
         return lambda: False
-    history, before = shell().history_manager.input_hist_raw, repr(parameters_in_effect())
-    start, names = len(history), set(parameters_in_effect())
+    history = shell().history_manager.input_hist_raw
+    start, names, before = len(history), set(values), repr(values)
 
     def changed() -> bool:
         again = any(set(parameter_names([cell])) == names for cell in history[start:])

@@ -105,7 +105,7 @@ def load_runs(*paths: PathLike | list[PathLike], lean: bool = False) -> Runs:
     places = list(map(as_path, itertools.chain.from_iterable(listed)))
     for place in places:
         in_folder = place.is_dir()
-        for file in files_in(place) if in_folder else [place]:
+        for file in files_in(place):
             try:
                 reader.read(file, foreign_is_fine=in_folder)
             except InputError as error:

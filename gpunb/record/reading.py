@@ -115,8 +115,11 @@ def problem_with(file: Path, folder: Path, error: InputError) -> tuple[str, str]
     return scrub(str(name)), scrub(why)
 
 
-def files_in(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
+def files_in(place: Path) -> Iterator[Path]:
+    """The notebooks and records in a folder. Anything else stands for itself."""
+    if not place.is_dir():
+        yield place
+    for parent, folders, names in os.walk(place):
         # Hidden ones are Jupyter's checkpoints, retried cases, and files still being written.
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         # A copy of the folder that was brought up to date has those in both places.

@@ -45,6 +45,10 @@ def stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(map(nullable, frames))
 
 
+def row_count(table: Entry) -> int:
+    return len(table["columns"][0]["values"]) if table["columns"] else 0
+
+
 def measurements_in(entry: Entry) -> list[tuple[dict[str, Any], Measurement]]:
     """Each with its axes. A comparison holds two, and a table none."""
     if entry["kind"] == "table":
@@ -75,7 +79,7 @@ def _frame(alike: list[Found], places: list[int]) -> pd.DataFrame:
     if entries[0]["kind"] == "table":
         parts = zip(*(entry["columns"] for entry in entries), strict=True)
         frame = pd.DataFrame({part[0]["name"]: _column(part) for part in parts})
-        lengths = [len(e["columns"][0]["values"]) if e["columns"] else 0 for e in entries]
+        lengths = list(map(row_count, entries))
     else:
         rows, lengths = [], [1] * len(entries)
         for number, (entry, record) in enumerate(alike):

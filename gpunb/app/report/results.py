@@ -12,7 +12,7 @@ from gpunb.comparison.verdict import describe_interval
 from gpunb.display import counted, quantity
 from gpunb.record import Runs
 from gpunb.record.format import Record
-from gpunb.record.tables import table_of
+from gpunb.record.tables import row_count, table_of
 
 MOST_ROWS = 200
 _MOST_TABLES = 50
@@ -46,8 +46,7 @@ def as_table(frame: pd.DataFrame, total: int = 0) -> Table:
 
 
 def _plain(name: str, records: list[Record], settings: pd.DataFrame) -> Iterator[Block]:
-    columns = (record["results"][0]["columns"] for record in records)
-    lengths = [len(each[0]["values"]) if each else 0 for each in columns]
+    lengths = [row_count(record["results"][0]) for record in records]
     shown = table_of(records[: np.searchsorted(np.cumsum(lengths), MOST_ROWS) + 1], name)
     table, added = _with_settings(shown.head(MOST_ROWS), settings, records[0])
     if not settings.loc[table["run_id"].unique()].assign(all=0).duplicated().any():

@@ -8,7 +8,6 @@ from gpunb.app.running import cards
 from gpunb.app.running.case import Attempt, Case, Place
 from gpunb.app.running.execution import USES, Tick, execute
 from gpunb.app.running.hindsight import Watch
-from gpunb.app.sharing import anonymise
 from gpunb.errors import InputError
 from gpunb.inputs.notebooks import Notebook, code_of
 from gpunb.privacy import scrub
@@ -34,9 +33,8 @@ def attempt(
             case, place, scratch, tick, dict.fromkeys(unset) | env, watch.source_hash()
         )
     error = result.error or _record_error(result.notebook)
-    anonymise(result.notebook)
     needs = {} if error else watch.needs(scratch / USES)
-    return replace(result, error=scrub(error, words=True), needs=scrub(needs))
+    return replace(result, error=scrub(error, words=True), needs=needs)
 
 
 def _record_error(notebook: Notebook) -> str | None:

@@ -1,5 +1,6 @@
 """One execution of one notebook, and what became of it."""
 
+import copy
 import hashlib
 import json
 from dataclasses import dataclass, field
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpunb.app.running.parameters import Declared
-from gpunb.inputs.notebooks import Notebook, code_of
+from gpunb.inputs.notebooks import Notebook, code_of, is_code
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,12 @@ class Case:
     def label(self) -> str:
         parts = [self.name, self.variant.name, f"repeat {self.repeat}" if self.repeat else ""]
         return ", ".join(filter(None, parts))
+
+    def blank_notebook(self) -> Notebook:
+        notebook = copy.deepcopy(self.declared.content)
+        for cell in filter(is_code, notebook["cells"]):
+            cell.update(outputs=[], execution_count=None)
+        return notebook
 
     def key(self) -> str:
         """Equal for two cases if one can stand for the other, files and packages aside."""
@@ -70,3 +77,8 @@ class Attempt:
     interrupted: bool = False
     needs: dict[str, str | None] = field(default_factory=dict)  # see needs.py
     files: dict[str, bytes] = field(default_factory=dict)  # results made on another machine
+
+    @classmethod
+    def lost(cls, case: Case, error: object, interrupted: bool = False) -> "Attempt":
+        """A failure that has no executed notebook to show."""
+        return cls(case.blank_notebook(), str(error), interrupted=interrupted)

@@ -16,7 +16,6 @@ from gpunb.app.running import worker
 from gpunb.app.running.cards import card_named_by
 from gpunb.app.running.case import Attempt, Case, Place, Variant
 from gpunb.app.running.digests import Digests, digests_of
-from gpunb.app.running.execution import without_outputs
 from gpunb.app.running.progress import Progress
 from gpunb.app.running.roster import PATIENCE, Member, Roster
 from gpunb.errors import InputError
@@ -92,7 +91,7 @@ class Cluster:
         try:
             parcel = worker.pack(case, Place.here(case, out))
         except (InputError, OSError) as error:
-            return Attempt(without_outputs(case), str(error))
+            return Attempt.lost(case, error)
         gpu = None if slot == turn.address else slot
         turn.future = self._roster.submit(turn.address, worker.serve, parcel, gpu)
         return None
@@ -114,7 +113,7 @@ class Cluster:
             self._roster.say(f"{case.label} lost its worker, and will run again.")
             return None
         turn.losses = 0
-        return Attempt(without_outputs(case), f"It lost {MOST_LOSSES} workers.{error}")
+        return Attempt.lost(case, f"It lost {MOST_LOSSES} workers.{error}")
 
 
 def _free_slots(ready: dict[str, Member], running: dict[str, _Turn]) -> Iterator[tuple[str, str]]:

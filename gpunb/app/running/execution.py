@@ -1,7 +1,6 @@
 """Runs one case through papermill, in processes of its own."""
 
 import contextlib
-import copy
 import json
 import os
 import subprocess
@@ -17,7 +16,7 @@ from gpunb.app.running import supervisor
 from gpunb.app.running.case import Attempt, Case, Place, Variant
 from gpunb.errors import InputError
 from gpunb.files import RUNS_VARIABLE
-from gpunb.inputs.notebooks import Notebook, is_code, outputs, read_notebook
+from gpunb.inputs.notebooks import Notebook, error_of, read_notebook
 from gpunb.record.kernel import CASE_VARIABLE
 
 USES = "uses.jsonl"
@@ -67,18 +66,11 @@ def execute(
     try:
         notebook = read_notebook(scratch / "output.ipynb")
     except InputError as fault:  # papermill never started, or was killed while saving.
-        notebook = without_outputs(case)
+        notebook = case.blank_notebook()
         if not error and not process.returncode:
             error = str(fault).replace(str(scratch / "output.ipynb"), "The executed notebook")
     error = error or _cell_error(notebook) or _process_error(process.returncode, log)
     return Attempt(notebook, error, time.monotonic() - started, interrupted)
-
-
-def without_outputs(case: Case) -> Notebook:
-    notebook = copy.deepcopy(case.declared.content)
-    for cell in filter(is_code, notebook["cells"]):
-        cell.update(outputs=[], execution_count=None)
-    return notebook
 
 
 def variables_of(variant: Variant) -> dict[str, str]:
@@ -104,7 +96,7 @@ def _prepare(case: Case, scratch: Path) -> None:
     spec = {"argv": argv, "env": env, "display_name": "Python 3", "language": "python"}
     documents = {
         f"kernels/{supervisor.KERNEL}/kernel.json": spec,
-        "input.ipynb": without_outputs(case),
+        "input.ipynb": case.blank_notebook(),
         "parameters.json": case.parameters,
     }
     for name, document in documents.items():
@@ -146,10 +138,9 @@ def _wait(process: subprocess.Popen[bytes], timeout: float | None, tick: Tick) -
 def _cell_error(notebook: Notebook) -> str | None:
     """papermill's status misses some, such as `sys.exit(0)`."""
     for cell in notebook["cells"]:
-        if "raises-exception" not in cell.get("metadata", {}).get("tags", ()):
-            for output in outputs({"cells": [cell]}):
-                if output.get("output_type") == "error":
-                    return f"{output.get('ename')}: {output.get('evalue')}"
+        is_expected = "raises-exception" in cell.get("metadata", {}).get("tags", ())
+        if not is_expected and (error := error_of(cell)):
+            return error
     return None
 
 

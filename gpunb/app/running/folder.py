@@ -9,7 +9,6 @@ from typing import Any
 
 from gpunb.app.running.case import Attempt, Case
 from gpunb.app.running.digests import Digests
-from gpunb.app.running.execution import without_outputs
 from gpunb.app.sharing import anonymise, save_notebook
 from gpunb.errors import InputError
 from gpunb.files import file_stem, write_atomically
@@ -77,9 +76,7 @@ class ResultFolder:
             copy = _write(case, attempt, Path(tempfile.gettempdir(), "gpunb-rescued"))
             error += f" A copy is in {copy.path}."
         try:
-            return _write(
-                case, Attempt(without_outputs(case), error), self.path / case.variant.name
-            )
+            return _write(case, Attempt.lost(case, error), self.path / case.variant.name)
         except OSError:
             raise FolderFull(f"{case.label} ran. {error}") from None
 

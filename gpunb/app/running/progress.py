@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import Counter
 
 from tqdm import tqdm
 
@@ -18,9 +19,7 @@ class Progress:
     def __init__(self, cases: list[Case], skipped: int = 0) -> None:
         self._done, self._total = skipped, skipped + len(cases)
         self._started = time.monotonic()
-        self._waiting: dict[str, int] = {}
-        for case in cases:
-            self._waiting[case.name] = self._waiting.get(case.name, 0) + 1
+        self._waiting = Counter(case.name for case in cases)
         self._seconds: dict[str, list[float]] = {}
         self._said: set[str] = set()
         self._bar = tqdm(

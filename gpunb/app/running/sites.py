@@ -8,7 +8,7 @@ from gpunb.app.running.attempt import attempt
 from gpunb.app.running.cards import card_for
 from gpunb.app.running.case import Attempt, Case, Place, Variant
 from gpunb.app.running.digests import Digests, digests_of, locate
-from gpunb.app.running.execution import scratch_folder, without_outputs
+from gpunb.app.running.execution import scratch_folder
 from gpunb.app.running.progress import Progress
 from gpunb.errors import InputError
 
@@ -52,7 +52,7 @@ class ThisMachine:
                     place = Place.here(case, out)
                     result = attempt(case, place, scratch, self._gpu, progress.tick, waiting)
             except (InputError, OSError) as error:
-                result = Attempt(without_outputs(case), str(error))
+                result = Attempt.lost(case, error)
             yield case, result
 
 

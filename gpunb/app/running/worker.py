@@ -8,12 +8,14 @@ import gpunb
 from gpunb.app.running.attempt import attempt
 from gpunb.app.running.case import Attempt, Case, Place, Variant
 from gpunb.app.running.digests import package_digest
-from gpunb.app.running.execution import scratch_folder, without_outputs
+from gpunb.app.running.execution import scratch_folder
 from gpunb.app.running.needs import MOST_FILES, files_under, needs_of, path_of, travels
 from gpunb.app.running.sites import require_kernel
+from gpunb.app.sharing import anonymise
 from gpunb.device.selection import visible_cards
 from gpunb.display import byte_size
 from gpunb.errors import InputError
+from gpunb.privacy import scrub
 
 MOST_BYTES = 2**28
 _PACKAGE = Path(gpunb.__file__).parent
@@ -71,11 +73,12 @@ def serve(parcel: Parcel, gpu: str | None) -> Attempt:
             result = attempt(parcel.case, place, scratch, gpu, tick, tick, _set_by_dask())
             made = files_under(place.results, place)
             files = {str(file.relative_to(place.results)): file.read_bytes() for file in made}
-            return replace(result, files=files)
+            anonymise(result.notebook)  # The sender cannot know this machine's names.
+            return replace(result, needs=scrub(result.needs), files=files)
     except (InputError, OSError) as error:
-        return Attempt(without_outputs(parcel.case), str(error))
+        return Attempt.lost(parcel.case, error)
     except KeyboardInterrupt:  # Dask would take it for the worker's own.
-        return Attempt(without_outputs(parcel.case), "Interrupted.", interrupted=True)
+        return Attempt.lost(parcel.case, "Interrupted.", interrupted=True)
 
 
 def _unpack(parcel: Parcel, scratch: Path) -> Place:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gpunb.comparison.verdict import AMBIGUOUS, FAST, MARGIN, SAME, SLOW
-from gpunb.display import markdown_text
+from gpunb.display import counted, markdown_text
 from gpunb.experiments.comparison_quality.methods import OURS
 
 RATES = ("false_alarms", "same", "ambiguous", "detection", "false_same", "reversals", "coverage")
@@ -72,7 +72,7 @@ def stored_reading(unchanged: pd.DataFrame, changed: pd.DataFrame) -> str:
     whole = changed[changed["change"] == "whole"]
     for runs, rows in unchanged.groupby("runs"):
         smallest = smallest_found(whole[whole["runs"] == runs])
-        lines += [f"With {runs} recorded run{'s' * (runs > 1)} a side:", ""]
+        lines += [f"With {counted(runs, 'recorded run')} a side:", ""]
         for row in rows.itertuples():
             size = smallest[row.rule]
             found = "no change tried" if pd.isna(size) else f"changes of {size:.0%}"
