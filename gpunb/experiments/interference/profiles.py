@@ -26,7 +26,7 @@ LONG, FILLING, TINY = "long kernels", "filling kernels", "tiny kernels"
 # A sleeping block on each SM: what the other stressors would do by merely being there.
 PRESENCE = "presence"
 _NOTICEABLE = 1.1
-_LEAST_TWIN_EFFECT = 0.25
+_LEAST_TWIN_EFFECT = 0.5
 
 
 @dataclass(frozen=True)
@@ -85,11 +85,12 @@ class Profile(display.Described):
     @property
     def presses(self) -> dict[str, float]:
         """Its demand for each resource, from 0 to the stressor's own, which is 1."""
-        known = {
-            name: min(1.0, met.taken / max(met.twin - 1, _LEAST_TWIN_EFFECT))
-            for name, met in self._met().items()
-            if not met.shut_out
-        }
+        suffers, known = self.suffers, {}
+        for name, met in self._met().items():
+            # A stressor can be slowed through any resource. Harm both ways points at its own.
+            mutual = min(met.taken, max(0.0, suffers[name] - 1))
+            if not met.shut_out:
+                known[name] = min(1.0, mutual / max(met.twin - 1, _LEAST_TWIN_EFFECT))
         return {SCHEDULER: self.occupied} | _with_unknown(known)
 
     @property

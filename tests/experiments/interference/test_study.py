@@ -144,6 +144,7 @@ def test_an_aggressors_slowdown_is_for_the_time_that_it_had_company():
     table = made_up(4, premise=COVERED)[0]
     table.loc[table["mode"] == "b alone", "b_end"] = 50
     table.loc[table["mode"].isin(samples.ORDERS), "b_end"] = 51  # 3 s of work in the product's 4
+    table.loc[(table["mode"] == "a first") & (table["repeat"] == 1), "rejected"] = "a reason"
     row = samples.summarise(table).iloc[0]
     assert (row["a_slowdown"], row["b_slowdown"]) == pytest.approx((4, 4 / 3))
 

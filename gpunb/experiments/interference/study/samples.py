@@ -32,7 +32,8 @@ def summarise(samples: pd.DataFrame) -> pd.DataFrame:
             if (own["premise"] == COVERED).all():
                 # The aggressor outlasts the products, and loses time only while they run.
                 shared, lost = times[order]["a"], times[order]["b"] - solo["b"]
-                ratios["b"] = shared / (shared - lost).where(shared > lost)
+                worked = shared - lost
+                ratios["b"] = shared / worked.where(worked > 0)
             for job in "ab":
                 names = (f"{job}_slowdown", f"{job}_low", f"{job}_high")
                 row |= dict(zip(names, mean_ratio(ratios[job]), strict=True))
