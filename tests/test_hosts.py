@@ -64,7 +64,8 @@ def test_the_wheel_holds_what_it_should(wheel, project):
     patterns = ("notebooks/*.ipynb", "parameters/**/*.yaml", "data/recordings/*.npz")
     wanted = {str(file.relative_to(project)) for each in patterns for file in project.glob(each)}
     bundled = {name.removeprefix("gpunb/bundled/") for name in names if "/bundled/" in name}
-    assert bundled == wanted | {"data/reference/h100/comparison_quality.json.gz"}
+    recorded = ("comparison_quality", "interference")
+    assert bundled == wanted | {f"data/reference/h100/{name}.json.gz" for name in recorded}
     assert {name.partition("/")[0].partition("-")[0] for name in names} == {"gpunb"}
     assert "gpunb/experiments/retrieval/search.cu" in names
 

@@ -75,8 +75,7 @@ class _Job:
         self.closed = profile.closed
         # The share of the card's room that it holds in the open part.
         self.holds = (profile.occupied - self.closed) / max(1 - self.closed, 1e-9)
-        presses = profile.presses
-        self.demands = np.nan_to_num([presses[name] for name in RESOURCES]).tolist()
+        self.demands = np.nan_to_num(list(profile.contends.values())).tolist()
         self.key = (self.turn, self.closed, self.holds, self.demands)
         self.progress = 0.0  # in seconds alone
         self.turns_done = 0

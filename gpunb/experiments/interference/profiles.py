@@ -18,9 +18,9 @@ if TYPE_CHECKING:
     import altair as alt
 
 VERSION = 1
-SCHEDULER = "block scheduler"
+SCHEDULER, MEMORY = "block scheduler", "memory bandwidth"
 # Of two that are equally loaded, the earlier is named: traffic to memory also passes the caches.
-RESOURCES = ("memory bandwidth", "L2", "L1", "tensor cores", "FP64", "FP32 and issue slots")
+RESOURCES = (MEMORY, "L2", "L1", "tensor cores", "FP64", "FP32 and issue slots")
 # Stressors that are a train of kernels that only hold room.
 LONG, FILLING, TINY = "long kernels", "filling kernels", "tiny kernels"
 # A sleeping block on each SM: what the other stressors would do by merely being there.
@@ -43,6 +43,9 @@ class Encounter:
     def taken(self) -> float:
         """The share of its pace that the stressor would lose, if the function kept its own."""
         return max(0.0, (1 - 1 / self.inflicts) * self.suffers)
+
+    def of_a_twin(self, harm: float) -> float:
+        return min(1.0, harm / max(self.twin - 1, _LEAST_TWIN_EFFECT))
 
     def turns(self, seconds: float) -> float:
         """How many kernels of the train ran in one call that takes `seconds` alone."""
@@ -83,15 +86,30 @@ class Profile(display.Described):
         return {SCHEDULER: self.encounters[FILLING].suffers} | _with_unknown(known)
 
     @property
+    def contends(self) -> dict[str, float]:
+        """For each resource, the harm that went both ways, from 0 to that of the stressor's twin.
+
+        A stressor can be slowed through any resource. Harm both ways points at its own.
+        """
+        suffers = self.suffers
+        return _with_unknown(
+            {
+                name: met.of_a_twin(min(met.taken, max(0.0, suffers[name] - 1)))
+                for name, met in self._met().items()
+                if not met.shut_out
+            }
+        )
+
+    @property
     def presses(self) -> dict[str, float]:
         """Its demand for each resource, from 0 to the stressor's own, which is 1."""
-        suffers, known = self.suffers, {}
-        for name, met in self._met().items():
-            # A stressor can be slowed through any resource. Harm both ways points at its own.
-            mutual = min(met.taken, max(0.0, suffers[name] - 1))
-            if not met.shut_out:
-                known[name] = min(1.0, mutual / max(met.twin - 1, _LEAST_TWIN_EFFECT))
-        return {SCHEDULER: self.occupied} | _with_unknown(known)
+        demands = {SCHEDULER: self.occupied} | self.contends
+        if not math.isnan(demands[MEMORY]):
+            # Memory serves whoever has more loads in flight, so a heavy user may lose nothing.
+            met, presence = self.encounters[MEMORY], max(1.0, self.encounters[PRESENCE].inflicts)
+            beyond_presence = dataclasses.replace(met, inflicts=met.inflicts / presence)
+            demands[MEMORY] = met.of_a_twin(beyond_presence.taken)
+        return demands
 
     @property
     def warnings(self) -> list[str]:

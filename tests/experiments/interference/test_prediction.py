@@ -177,10 +177,10 @@ def test_a_profile_says_what_it_suffers_from_and_presses_on():
     assert "presses" in charts.to_svg(charts.specification(heavy.chart()))
 
 
-def test_slowing_a_stressor_without_being_slowed_is_no_demand_for_its_resource():
-    idle = made_up()
-    one_way = dataclasses.replace(idle, encounters=idle.encounters | {"FP64": Encounter(1, 3, 2)})
-    assert one_way.presses["FP64"] == 0
+def test_slowing_a_stressor_without_being_slowed_counts_only_as_pressure_on_memory():
+    idle, one_way = made_up(), dict.fromkeys(RESOURCES, Encounter(1, 4, 2))
+    found = dataclasses.replace(idle, encounters=idle.encounters | one_way)
+    assert found.presses == dict.fromkeys((SCHEDULER, *RESOURCES), 0) | {"memory bandwidth": 0.75}
 
 
 def test_a_function_that_needs_whole_sms_meets_no_other_resident():
