@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from gpunb.errors import InputError
+from gpunb.png import recompressed
 
 if TYPE_CHECKING:
     import altair as alt
@@ -82,7 +83,7 @@ def add_picture(data: dict[str, Any], metadata: dict[str, Any]) -> None:
 
     # The chart may be a stranger's, so it may fetch nothing.
     png = vl_convert.vegalite_to_png(data[VEGA_LITE], scale=_PNG_SCALE, allowed_base_urls=[])
-    data[PNG] = base64.b64encode(png).decode()
+    data[PNG] = base64.b64encode(recompressed(png)).decode()
     data["text/plain"] = "[a chart]"
     metadata[PNG] = {"width": round(int.from_bytes(png[16:20]) / _PNG_SCALE)}
 
