@@ -22,11 +22,11 @@ def source_text(path: Path, **defines: int) -> str:
 
 
 @functools.cache
-def load_module(path: Path, **defines: int) -> Any:
+def load_module(path: Path, *flags: str, **defines: int) -> Any:
     """A `cupy.RawModule`, which compiles itself for each device on first use."""
     import cupy
 
-    return cupy.RawModule(code=source_text(path, **defines), options=OPTIONS)
+    return cupy.RawModule(code=source_text(path, **defines), options=(*OPTIONS, *flags))
 
 
 def compile_for(

@@ -1,0 +1,1 @@
+"""Probe kernels on a real card."""

@@ -1,0 +1,146 @@
+"""`learn_gpu`: measures what the simulator needs to know of the card in hand."""
+
+import dataclasses
+import itertools
+
+import numpy as np
+
+from gpunb.device import Device
+from gpunb.device.selection import require_gpu
+from gpunb.errors import DeviceError
+from gpunb.experiments.scheduling.gpus import BY_GPC, IN_PAIRS, SINGLY, WARP, Gpu, Groups
+from gpunb.experiments.scheduling.hardware.launching import LAUNCH_GAP
+from gpunb.experiments.scheduling.hardware.limits import attribute, limits_of
+from gpunb.experiments.scheduling.hardware.settling import launch_briefly, settle
+
+_MOST_KERNELS = 160
+_MOST_CHANNELS = 32
+_ROTATIONS = 4
+_WAVE_DEPTH = 16  # blocks, which every card holds on an SM
+
+
+def learn_gpu(*, device: str | Device = "auto") -> Gpu:
+    """Measure a card for `simulate`: its limits, the order of its SMs, and how they are grouped.
+
+    It takes about a second, and nothing else should be running on the card.
+    """
+    card = require_gpu(device, "learn_gpu")
+    with card.use():
+        limits = limits_of(card)
+        order, carveout_groups = _order_and_carveout_groups(card, limits)
+        per_tpc = len(carveout_groups) < len(order)
+        has_clusters = card.capability >= (9, 0) and attribute(card, "CLUSTER_LAUNCH")
+        tpcs = _cluster_groups(card, limits, 2) if has_clusters else carveout_groups
+        gpcs = _cluster_groups(card, limits, 4, 5, 6, 7, 8) if has_clusters else ()
+        lone = _lone_groups(card, set(order).difference(*gpcs)) if gpcs else ()
+        settle(card)
+        dealt = launch_briefly(card, {"blocks": limits.sms}).sms
+        first, second = launch_briefly(card, {"blocks": 4 * limits.sms}).sms[:2]
+        unlike_hopper = IN_PAIRS if first == second else SINGLY
+        return dataclasses.replace(
+            limits,
+            order=order,
+            most_kernels=_most_kernels(card),
+            channels=_channels(card),
+            carveout_per_tpc=per_tpc,
+            roomy_carveouts=_roomy_carveouts(card, limits),
+            shared_wraps=_shared_wraps(card, limits),
+            numbering=BY_GPC if gpcs and tuple(dealt) != order else unlike_hopper,
+            release_spread=_release_spread(card, limits, order),
+            tpcs=tpcs,
+            gpcs=tuple(sorted(gpcs, key=lambda gpc: min(map(dealt.index, gpc)))),
+            lone=lone,
+        )
+
+
+def _order_and_carveout_groups(card: Device, limits: Gpu) -> tuple[tuple[int, ...], Groups]:
+    """One more block takes one more SM, and shuts a larger carve-out out of that SM's group."""
+    order: list[int] = []
+    groups: list[tuple[int, ...]] = []
+    largest = {"blocks": limits.sms, "shared": limits.shared_per_block, "duration": 5e-4}
+    shut_out = []
+    for count in range(1, limits.sms + 1):
+        for _ in range(3):  # The host may stall between the two launches.
+            found = launch_briefly(
+                card, {"blocks": count, "carveout": 0, "duration": 4e-4}, largest
+            )
+            if found.returned[1] < 2e-4:
+                break
+        order += set(found.sms[:count]).difference(order)
+        if len(order) != count:
+            raise DeviceError(
+                f"{count} blocks did not take the SMs that {count - 1} took and one more. "
+                f"Something else seems to be running on {card.name}. Try again when it is idle."
+            )
+        shut_out.append(set(found.stamps["sm"][count:][found.at_once[count:]].tolist()))
+    for before, after in itertools.pairwise([set(order), *shut_out]):
+        groups += [tuple(sorted(before - after))] * bool(before - after)
+    return tuple(order), tuple(sorted(groups))
+
+
+def _cluster_groups(card: Device, limits: Gpu, *sizes: int) -> Groups:
+    """A cluster of two stays within a TPC, and a larger one within a GPC."""
+    groups: list[set[int]] = []
+    for size, threads in itertools.product(sizes, (WARP, limits.warps_per_sm * WARP // 2)):
+        kernel = {"blocks": 2 * size * limits.sms, "threads": threads}
+        sms = launch_briefly(card, kernel, cluster=size).stamps["sm"]
+        for joined in map(set, sms.reshape(-1, size).tolist()):
+            touched = [group for group in groups if group & joined]
+            groups = [*(group for group in groups if not group & joined), joined.union(*touched)]
+    return tuple(sorted(tuple(sorted(group)) for group in groups))
+
+
+def _lone_groups(card: Device, lone: set[int]) -> Groups:
+    """Each group has a launch that begins with it."""
+    if not lone:
+        return ()
+    firsts = {launch_briefly(card, {"blocks": len(lone)}).sms[0] for _ in range(_ROTATIONS)}
+    starts = np.searchsorted(sorted(lone), sorted(firsts & lone - {min(lone)}))
+    return tuple(tuple(group.tolist()) for group in np.split(np.array(sorted(lone)), starts))
+
+
+def _most_kernels(card: Device) -> int:
+    kernel = {"blocks": 1, "duration": 10 * _MOST_KERNELS * LAUNCH_GAP}
+    launch_briefly(card, *[{"blocks": 1}] * _MOST_KERNELS)  # A stream's first launch is slow.
+    return int(launch_briefly(card, *[kernel] * _MOST_KERNELS).at_once.sum())
+
+
+def _channels(card: Device) -> int:
+    """A stream's second kernel waits for its first, and holds up all behind it in the channel."""
+    streams = range(_MOST_CHANNELS)
+    kernels = [{"blocks": 1, "stream": s, "duration": 0.02} for s in streams for _ in range(2)]
+    return int(launch_briefly(card, *kernels).at_once.sum())
+
+
+def _release_spread(card: Device, limits: Gpu, order: tuple[int, ...]) -> float | None:
+    """A wave ends with half a wave left. The sooner an SM is heard, the more of that it gets."""
+    wave = limits.sms * _WAVE_DEPTH
+    kernel = {"blocks": wave * 3 // 2, "threads": limits.warps_per_sm // _WAVE_DEPTH * WARP}
+    shares = [
+        rest.count(sm)
+        for seconds in np.linspace(2e-4, 4e-4, 9).tolist()
+        for rest in [launch_briefly(card, kernel | {"duration": seconds}).sms[wave:]]
+        for sm in order
+    ]
+    all_or_nothing = np.isin(shares, (0, _WAVE_DEPTH)).mean() > 0.9
+    return None if all_or_nothing else round(float(np.std(shares)), 1)
+
+
+def _roomy_carveouts(card: Device, limits: Gpu) -> bool:
+    """Does a kernel start beside another that needs a smaller carve-out?"""
+    host = {"blocks": limits.sms, "threads": limits.warps_per_sm // 4 * WARP, "duration": 2e-3}
+    # An SM holds four blocks of either. The host's fill the smallest carve-out, and no more.
+    shared = limits.carveouts[0] // 4 - limits.shared_reserve
+    guest = host | {"shared": shared + limits.shared_granule}
+    return bool(launch_briefly(card, host | {"shared": shared}, guest).at_once.all())
+
+
+def _shared_wraps(card: Device, limits: Gpu) -> bool:
+    """Does a block fit when the free bytes lie at the two ends?"""
+    kernels = [
+        {"blocks": limits.sms, "shared": limits.carveouts[-1] * tenths // 10, "duration": seconds}
+        for tenths, seconds in ((4, 2e-3), (3, 4e-3), (6, 1e-4))
+    ]
+    found = launch_briefly(card, *(kernel | {"carveout": 100} for kernel in kernels))
+    _, middle, last = found.stamps.reshape(3, -1)
+    return bool(last["start"].max() < middle["end"].min())

@@ -1,0 +1,1 @@
+"""The notebook's parts: the fourteen tests, and the trial on random scenarios."""
