@@ -20,6 +20,8 @@ cases:
     preset: paper
   - notebook: interference
     preset: all
+  - notebook: scheduling
+    preset: all
   - notebook: boosting
     preset: dense
   - notebook: boosting

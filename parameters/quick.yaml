@@ -7,6 +7,8 @@ cases:
   - notebook: boosting
   - notebook: interference
     preset: small
+  - notebook: scheduling
+    preset: small
   - notebook: timer_accuracy
   - notebook: comparison_quality
     preset: small

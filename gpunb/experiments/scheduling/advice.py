@@ -22,7 +22,8 @@ from gpunb.experiments.scheduling.simulating import play
 MOST_KERNELS, MOST_BLOCKS = 8, 50_000
 ENOUGH = 0.5
 _FEWEST_REGISTERS = 24
-_RUNGS = (0, 1, 2, 3, 5, 8, 13, 21, 34, 55)  # Each costs a simulation, so large steps are coarse.
+# The steps of a change that are tried, besides its last. Each costs a simulation.
+_RUNGS, _RUNGS_IF_LARGE, _LARGE = (0, 1, 2, 3, 5, 8, 13, 21, 34), (1,), 5000
 Kernels = list[Kernel]
 # Ever larger steps of one change, each in words and as the kernels that it makes.
 Ladder = list[tuple[str, Kernels]]
@@ -30,7 +31,7 @@ Ladder = list[tuple[str, Kernels]]
 
 @dataclass(frozen=True, repr=False)
 class Overlap(display.Described):
-    share: float  # of the shortest kernel's running time, in which all are running
+    share: float  # of the time until one has ended, in which all are running
     seconds: float  # until the last has ended
     waits: list[str]
     changes: pd.DataFrame  # change, share, seconds
@@ -53,8 +54,8 @@ class Overlap(display.Described):
             for row in self.changes.itertuples()
         ]
         rows = {
-            "overlap": f"{verdict}: all run at once for {self.share:.0%} of the shortest one's "
-            f"time, and the last ends at {quantity(self.seconds, 's')}"
+            "overlap": f"{verdict}: all run at once for {self.share:.0%} of the time until one "
+            f"ends, and the last ends at {quantity(self.seconds, 's')}"
         }
         rows |= display.numbered("wait", self.waits) | display.numbered("try", changes)
         if not (self.overlaps or changes):
@@ -91,7 +92,9 @@ def overlap_share(blocks: pd.DataFrame) -> float:
         ]
     )
     lengths = np.diff(moments)
-    return min(1.0, float(running.all(axis=0) @ lengths / (running @ lengths).min()))
+    return min(
+        1.0, float(running.all(axis=0) @ lengths / blocks.groupby("kernel")["end"].max().min())
+    )
 
 
 def _waits(blocks: pd.DataFrame, names: list[str]) -> list[str]:
@@ -124,9 +127,9 @@ def _working_changes(
     alone = [ladder for i in range(len(kernels)) for ladder in _ladders(kernels, i, names[i], gpu)]
     alone.append([("give every kernel a carve-out of 100%", _hospitable(kernels))])
     for ladders in (alone, [_equal_shares(kernels, gpu)]):
-        working = [ladder for ladder in ladders if ladder and works(ladder[-1])]
-        for ladder in working:
-            words, changed = next(filter(works, ladder))
+        # A deeper cut can fail where a slighter one works, so each step is tried.
+        working = [step for ladder in ladders if (step := next(filter(works, ladder), None))]
+        for words, changed in working:
             yield outcome((" and ".join([*needed, words]), changed))
         if working:
             return
@@ -143,13 +146,19 @@ def _unshackled(kernels: Kernels) -> tuple[list[str], Kernels]:
 
 def _ladders(kernels: Kernels, index: int, name: str, gpu: Gpu) -> Iterator[Ladder]:
     own, before, after = kernels[index], kernels[:index], kernels[index + 1 :]
+    rungs = _RUNGS if sum(kernel.blocks for kernel in kernels) <= _LARGE else _RUNGS_IF_LARGE
 
     def ladder(words: str, values: Sequence[int], change: Callable[[int], Kernel]) -> Ladder:
-        steps = [value for place, value in enumerate(values) if place in (*_RUNGS, len(values) - 1)]
+        steps = [value for place, value in enumerate(values) if place in (*rungs, len(values) - 1)]
         return [(words.format(name, step), [*before, change(step), *after]) for step in steps]
 
     if index:
         yield [(f"launch {name} first", [own, *before, *after])]
+        yield ladder(
+            "give {} a priority of {}",
+            [gpu.highest_priority] * (own.priority > gpu.highest_priority),
+            lambda priority: dataclasses.replace(own, priority=priority),
+        )
     yield ladder(
         "cut {} to {} registers a thread",
         range((own.registers - 1) // 8 * 8, max(_FEWEST_REGISTERS, own.registers // 2) - 1, -8),

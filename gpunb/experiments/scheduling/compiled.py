@@ -1,6 +1,5 @@
 """`kernel_of`: a scenario's kernel, from a compiled one."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,8 +30,8 @@ def kernel_of(
     found = function.attributes
     kernel = {
         "name": function.name,
-        "blocks": math.prod(blocks) if isinstance(blocks, Sequence) else blocks,
-        "threads": math.prod(threads) if isinstance(threads, Sequence) else threads,
+        "blocks": blocks,
+        "threads": threads,
         "registers": found["num_regs"],
         "shared": found["shared_size_bytes"] + shared,
         "local": found["local_size_bytes"],

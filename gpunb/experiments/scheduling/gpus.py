@@ -51,6 +51,8 @@ class Gpu(display.Described):
     lone: Groups = ()  # SMs outside the GPCs' turns
 
     def __post_init__(self) -> None:
+        if strangers := {sm for tpc in self.tpcs for sm in tpc}.difference(self.order):
+            raise InputError(f"`tpcs` holds SM {min(strangers)}, which `order` lacks.")
         grouped = sorted(sm for group in (*self.gpcs, *self.lone) for sm in group)
         if self.numbering == BY_GPC and grouped != sorted(self.order):
             raise InputError("To number blocks by GPC, `gpcs` and `lone` must hold each SM once.")
@@ -84,7 +86,9 @@ class Gpu(display.Described):
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each field, with its value as JSON. `from_frame` reads it back."""
-        rows = [(key, json.dumps(value)) for key, value in dataclasses.asdict(self).items()]
+        rows = [
+            (key, json.dumps(value, default=int)) for key, value in dataclasses.asdict(self).items()
+        ]
         return pd.DataFrame(rows, columns=["field", "value"]).assign(gpu_version=VERSION)
 
     @classmethod
@@ -95,7 +99,7 @@ class Gpu(display.Described):
             raise InputError("This Gpu is from a later gpunb. Update gpunb to read it.")
         if frame["field"].duplicated().any():
             raise InputError("The table holds several cards. Select the rows of one.")
-        values = dict(zip(frame["field"], frame["value"], strict=True))
+        values = dict(zip(frame["field"], frame["value"].fillna("null"), strict=True))
         names = [field.name for field in dataclasses.fields(cls)]
         if missing := [name for name in names if name not in values]:
             raise InputError(f"The table lacks the row of {missing[0]!r}. Select all its rows.")

@@ -1,7 +1,9 @@
 """Reads a scenario, which is a list of kernels in launch order, and refuses impossible ones."""
 
+import contextlib
+import math
 import re
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -78,10 +80,21 @@ def entries_of(scenario: Scenario) -> list[dict[str, Any]]:
             raise InputError(f"Kernel {index} must be a dict, not {type(row).__name__}.")
         if index == MOST_KERNELS:
             raise InputError(f"A scenario may have {MOST_KERNELS:,} kernels at most.")
-        entries.append({key: value for key, value in row.items() if pd.isna(value) is not True})
+        entries.append({k: _plain(k, v) for k, v in row.items() if pd.isna(v) is not True})
     if not entries:
         raise InputError("The scenario has no kernels.")
     return entries
+
+
+def _plain(key: str, value: Any) -> Any:
+    """As Python's own types, with a grid's dimensions multiplied out."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if key in ("blocks", "threads") and isinstance(value, tuple | list) and value:
+        return math.prod(whole_number(key, dimension, 1) for dimension in value)
+    if str(key).endswith("duration") and isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            return float(value)  # YAML reads 5e-3 as text.
+    return list(value) if isinstance(value, Iterator) else value
 
 
 def read_scenario(scenario: Scenario, gpu: Gpu) -> list[Kernel]:

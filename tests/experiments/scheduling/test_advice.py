@@ -29,6 +29,8 @@ def test_kernels_that_fit_need_no_change():
             "K0 to 108,544 bytes",
         ),
         ([kernel(5280), kernel(duration=0.05)], "from block 1,056 on", "K0 in 924 blocks"),
+        ([kernel(5280), kernel(1, duration=0.02)], "K1 waits for warp", "K1 a priority of -5"),
+        ([kernel(264, 512, registers=128), kernel(132, 512)], "registers", "K0 to 96 registers"),
         ([kernel(5280)] * 3, "warp slots", "352 blocks, 352 blocks, 352 blocks"),
         (
             [kernel(stream=0), kernel(stream=0, shared=40 * KIB)],
@@ -71,7 +73,7 @@ def test_a_compiled_kernel_gives_its_needs():
     compiled = cupy.RawKernel(source, "turn")
     launch = {"blocks": (4, 3), "threads": (16, 16), "duration": 1, "shared": 4, "stream": 2}
     found = kernel_of(compiled, **launch)
-    assert (found["blocks"], found["threads"], found["shared"]) == (12, 256, 4000)
+    assert (found["blocks"], found["threads"], found["shared"]) == ((4, 3), (16, 16), 4000)
     assert found["registers"] == compiled.num_regs and "carveout" not in found
     compiled.preferred_shared_memory_carveout = 50
     assert kernel_of(compiled, **launch)["carveout"] == 50

@@ -1,4 +1,5 @@
 import dataclasses
+import io
 
 import numpy as np
 import pandas as pd
@@ -111,11 +112,11 @@ def test_the_baselines_keep_to_the_limits_too(scenario, method):
         (1, "warp slots", 0),
         (3, "queue order", 0),
         (6, "kernel limit", 107),
-        (10, "registers", 0),
+        (10, "registers", 6),
         (11, "local memory pool", 0),
-        (12, "partitions", 0),
+        (12, "partitions", 1),
         (13, "carve-out", 0),
-        (14, "contiguous shared memory", 1),
+        (14, "contiguous shared memory", 3),
     ],
 )
 def test_why_the_last_block_of_a_test_waits(test, waited_for, held_by):
@@ -129,6 +130,7 @@ def test_why_the_last_block_of_a_test_waits(test, waited_for, held_by):
         ([kernel(stream="a"), kernel(), kernel(stream="a")], "stream order", 0),
         ([kernel(32 * 132), kernel()], "block slots", 0),
         ([kernel(132, shared=200 * KIB), kernel(shared=40 * KIB)], "shared memory", 0),
+        ([kernel(132), kernel(132, 1024, registers=56), kernel(132, 1024)], "registers", 1),
         ([kernel(265, 992, priority=-1), kernel()], "priority", 0),
         ([kernel(stream=0), *(kernel(stream=s) for s in range(9))], "channel order", 1),
     ],
@@ -136,6 +138,13 @@ def test_why_the_last_block_of_a_test_waits(test, waited_for, held_by):
 def test_other_reasons(kernels, waited_for, held_by):
     last = simulate(kernels, "H100").iloc[-1]
     assert (last["waited_for"], last["held_by"]) == (waited_for, held_by)
+
+
+def test_a_block_that_overtakes_can_make_room_by_moving_the_pointer():
+    shapes = [(132, 32, 255), (132, 96, 32), (1056, 32, 168)]
+    kernels = [kernel(blocks, threads, registers=count) for blocks, threads, count in shapes]
+    blocks = simulate([*kernels, kernel(priority=-1)], "H100", launch_gap=0.01)
+    assert set(blocks.query("kernel == 2 and start == 0.03")["waited_for"]) == {"partitions"}
 
 
 def test_one_thread_fewer_changes_where_blocks_go():
@@ -183,6 +192,12 @@ def test_a_table_reads_like_a_list_and_names_are_forgiving():
     )
 
 
+def test_numbers_may_come_as_numpy_yaml_or_cupy_gives_them():
+    odd = [kernel((4, 2), [16, 16], duration="5e-3"), kernel(np.float32(8), duration=np.array(0.1))]
+    plain = [kernel(8, 256, duration=0.005), kernel(8, duration=0.1)]
+    pd.testing.assert_frame_equal(simulate(odd, "H100"), simulate(plain, "H100"))
+
+
 @pytest.mark.parametrize(
     ("kernels", "cause"),
     [
@@ -205,7 +220,7 @@ def test_a_table_reads_like_a_list_and_names_are_forgiving():
         ([kernel(carveout=101)], "in percent"),
         ([kernel(stream=[1])], "stream must be a number or a name"),
         ([kernel(duration=0)], "duration must be a finite number"),
-        ([kernel(duration="1")], "duration must be a finite number"),
+        ([kernel(duration="1 ms")], "duration must be a finite number"),
         ([kernel(2, duration=[1, np.inf])], "duration must be a finite number"),
         ([kernel(3, duration=[1, 2])], "3 blocks, but 2 durations"),
     ],
@@ -223,7 +238,10 @@ def test_an_unknown_card_is_refused():
 def test_a_card_comes_back_from_its_table():
     frame = H100.to_frame()
     assert Gpu.from_frame(frame) == H100 and "8 lone SMs" in repr(H100)
+    saved = pd.read_csv(io.StringIO(PRESETS["A100"].to_frame().to_csv()))
+    assert Gpu.from_frame(saved) == PRESETS["A100"]
     for broken, cause in [
+        (frame.assign(value=frame["value"].mask(frame["field"] == "order", "[0]")), "holds SM 1"),
         (frame.iloc[1:], "lacks the row of 'name'"),
         (pd.concat([frame, frame]), "several cards"),
         (frame.drop(columns="value"), "lacks 'value'"),

@@ -16,6 +16,7 @@ from gpunb.experiments.scheduling.hardware.settling import launch_briefly, settl
 _MOST_KERNELS = 160
 _MOST_CHANNELS = 32
 _ROTATIONS = 4
+_TRIES = 10
 _WAVE_DEPTH = 16  # blocks, which every card holds on an SM
 
 
@@ -60,12 +61,16 @@ def _order_and_carveout_groups(card: Device, limits: Gpu) -> tuple[tuple[int, ..
     largest = {"blocks": limits.sms, "shared": limits.shared_per_block, "duration": 5e-4}
     shut_out = []
     for count in range(1, limits.sms + 1):
-        for _ in range(3):  # The host may stall between the two launches.
+        for _ in range(_TRIES):  # The host may stall between the two launches.
             found = launch_briefly(
                 card, {"blocks": count, "carveout": 0, "duration": 4e-4}, largest
             )
             if found.returned[1] < 2e-4:
                 break
+        else:
+            raise DeviceError(
+                "The host keeps stalling between launches. Try again when it is idle."
+            )
         order += set(found.sms[:count]).difference(order)
         if len(order) != count:
             raise DeviceError(
@@ -113,13 +118,13 @@ def _channels(card: Device) -> int:
 
 
 def _release_spread(card: Device, limits: Gpu, order: tuple[int, ...]) -> float | None:
-    """A wave ends with half a wave left. The sooner an SM is heard, the more of that it gets."""
+    """A third wave ends with half a wave left. An SM that is heard sooner gets more of it."""
     wave = limits.sms * _WAVE_DEPTH
-    kernel = {"blocks": wave * 3 // 2, "threads": limits.warps_per_sm // _WAVE_DEPTH * WARP}
+    kernel = {"blocks": wave * 7 // 2, "threads": limits.warps_per_sm // _WAVE_DEPTH * WARP}
     shares = [
         rest.count(sm)
         for seconds in np.linspace(2e-4, 4e-4, 9).tolist()
-        for rest in [launch_briefly(card, kernel | {"duration": seconds}).sms[wave:]]
+        for rest in [launch_briefly(card, kernel | {"duration": seconds}).sms[3 * wave :]]
         for sm in order
     ]
     all_or_nothing = np.isin(shares, (0, _WAVE_DEPTH)).mean() > 0.9

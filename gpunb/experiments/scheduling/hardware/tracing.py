@@ -40,31 +40,32 @@ def trace(kernels: Scenario, *, device: str | Device = "auto") -> pd.DataFrame:
         limits = limits_of(card)
         read = read_scenario(kernels, limits)
         refuse_too_long(read, limits)
-        if max(kernel.local for kernel in read) > FIRST_LOCAL_BYTES:
+        launching = (len(read) - 1) * LAUNCH_GAP
+        if _grows_the_pool(read):
             _refuse_too_large_a_pool(read, limits, card)
             blocks = in_fresh_process(trace_here, read, card)  # A pool that has grown stays so.
         else:
             blocks = trace_here(read, card)
+            launching = max(launching, blocks["launched"].max())
     shortest = min(kernel.durations.min() for kernel in read) / NANOSECONDS
-    if (launching := (len(read) - 1) * LAUNCH_GAP) > _LAUNCH_SHARE * shortest:
+    if launching > _LAUNCH_SHARE * shortest:
         warnings.warn(
-            f"The launches take {quantity(launching, 's')} and the shortest block "
+            f"The launches took {quantity(launching, 's')} and the shortest block "
             f"{quantity(shortest, 's')}, so their gaps may decide the outcome. Lengthen the "
-            f"blocks, or simulate with launch_gap={LAUNCH_GAP}.",
+            "blocks, or give `simulate` a launch_gap.",
             stacklevel=2,
         )
     return blocks.assign(source="gpu", device=card.name)
 
 
 def trace_here(kernels: Sequence[Kernel], card: Device) -> pd.DataFrame:
-    grows = any(kernel.local > FIRST_LOCAL_BYTES for kernel in kernels)
     with card.use():
         launch([_warm_up(kernel) for kernel in kernels])
         for _ in range(_TRIES):
             settle(card)
             found = launch(kernels)
             on_time = found.returned[-1] < (len(kernels) + 2) * LAUNCH_GAP * 1.25
-            if on_time or grows:
+            if on_time or _grows_the_pool(kernels):
                 break
     per_kernel = {
         "registers": [function.num_regs for function in found.functions],
@@ -73,6 +74,10 @@ def trace_here(kernels: Sequence[Kernel], card: Device) -> pd.DataFrame:
     }
     table = block_table(kernels, found.sms, found.stamps["start"], found.stamps["end"])
     return table.join(pd.DataFrame(per_kernel), on="kernel")
+
+
+def _grows_the_pool(kernels: Sequence[Kernel]) -> bool:
+    return any(kernel.local > FIRST_LOCAL_BYTES for kernel in kernels)
 
 
 def _warm_up(kernel: Kernel) -> Kernel:

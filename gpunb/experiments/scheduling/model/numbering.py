@@ -41,11 +41,13 @@ class Numbering:
         return paired + rest
 
     def _by_gpc(self, sms: list[int], rounds: int) -> list[int]:
-        gpcs = _grouped(sms, self._gpc_of, self._next_gpc)
+        lone = _grouped(sms, self._lone_of, self._next_lone)
+        # With no lone SM to serve first, one GPC's turn is skipped.
+        gpcs = _grouped(sms, self._gpc_of, (self._next_gpc + (not lone)) % len(self._gpu.gpcs))
         turns = [(place, gpc) for place, gpc in enumerate(gpcs * rounds)]
         if gpcs:
             self._next_gpc = self._gpc_of[gpcs[-1][0]] + 1
-        if lone := _grouped(sms, self._lone_of, self._next_lone):
+        if lone:
             self._next_lone = (self._next_lone + rounds) % len(self._gpu.lone)
             places = (_LONE_PERIOD * each - 1 for each in range(rounds))
             turns = [(place, group) for place in places for group in lone] + turns

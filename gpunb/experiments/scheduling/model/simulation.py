@@ -1,6 +1,7 @@
 """Plays a scenario, event by event. Times are whole nanoseconds, so that ties are exact."""
 
 import heapq
+import itertools
 from collections.abc import Sequence
 from statistics import NormalDist
 
@@ -11,7 +12,7 @@ from gpunb.experiments.scheduling.model.queueing import Job, Queue, Wait
 from gpunb.experiments.scheduling.model.sm import Lease, Sm
 from gpunb.experiments.scheduling.scenario import Kernel
 
-Running = tuple[int, int, int, Lease]  # a block's end, SM and kernel
+Running = tuple[int, int, int, int, Lease]  # a block's end, SM, serial number and kernel
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -19,11 +20,9 @@ class Simulation:
     sm_type = Sm
 
     def __init__(self, kernels: Sequence[Kernel], gpu: Gpu, launch_gap: int) -> None:
-        self._gpu, self._queue, self._numbering = (
-            gpu,
-            Queue(kernels, gpu, launch_gap),
-            Numbering(gpu),
-        )
+        self._gpu = gpu
+        self._queue = Queue(kernels, gpu, launch_gap)
+        self._numbering = Numbering(gpu)
         self._sms = {number: self.sm_type(gpu, number) for number in gpu.order}
         for group in gpu.tpcs if gpu.carveout_per_tpc else ():
             for number in group:
@@ -32,11 +31,12 @@ class Simulation:
         self._lag = _lags(gpu.order)
         self._durations = [kernel.durations.tolist() for kernel in kernels]
         self._now = 0
+        self._serials = itertools.count()
         self._running: list[Running] = []
         self._head: Job | None = None
         self._room: dict[int, int] = {}  # for the head, of the SMs that have any
         self._stalled: Job | None = None  # the head until this instant
-        self._obstacles: dict[int, Wait] = {}  # what it met on each SM
+        self._obstacles: dict[int, Wait] = {}  # the last that gave way to it, on each SM
 
     def run(self) -> list[Job]:
         queue, running = self._queue, self._running
@@ -57,11 +57,10 @@ class Simulation:
         while running and running[0][0] == self._now:
             block = heapq.heappop(running)
             ending.setdefault(block[1], []).append(block)
-        if self._stalled:
-            self._note_obstacles(self._stalled, ending)
         if (spread := self._gpu.release_spread) is None:
             for blocks in ending.values():
-                self._release(blocks)
+                for block in blocks:
+                    self._release(block)
                 self._dispatch()
             return
         # Each SM reports its blocks one by one, and some SMs are heard sooner than others.
@@ -71,27 +70,23 @@ class Simulation:
             for place, block in enumerate(blocks)
         ]
         for _, block in sorted(reports):
-            self._release([block])
+            self._release(block)
             if self._head and self._room:
                 self._place(self._head, promptly=True)
         self._dispatch()  # Turning to the next kernel takes longer than all the reports.
 
-    def _note_obstacles(self, stalled: Job, ending: dict[int, list[Running]]) -> None:
-        for number, blocks in ending.items():
-            for sm in self._sms[number].group:
-                if sm.number == number or sm.number not in ending:
-                    self._obstacles[sm.number] = sm.obstacle(stalled.needs), blocks[0][2]
-
-    def _release(self, blocks: list[Running]) -> None:
-        """They are of one SM."""
-        sm = self._sms[blocks[0][1]]
-        for _, _, index, lease in blocks:
-            job = self._queue.jobs[index]
-            sm.release(job.needs, lease)
-            job.unfinished -= 1
-            if not job.unfinished:
-                self._queue.finish(job)
-        if head := self._head:
+    def _release(self, block: Running) -> None:
+        _, number, _, index, lease = block
+        sm, job, head = self._sms[number], self._queue.jobs[index], self._head
+        if head:
+            for each in sm.group:
+                if each.number not in self._room:
+                    self._obstacles[each.number] = each.obstacle(head.needs), index
+        sm.release(job.needs, lease)
+        job.unfinished -= 1
+        if not job.unfinished:
+            self._queue.finish(job)
+        if head:
             for each in sm.group:
                 if room := each.room(head.needs):
                     self._room[each.number] = room
@@ -115,7 +110,7 @@ class Simulation:
         for number in self._choose(job):
             end = now + durations[len(job.placed)]
             lease = self._sms[number].take(needs, promptly)
-            heapq.heappush(self._running, (end, number, job.index, lease))
+            heapq.heappush(self._running, (end, number, next(self._serials), job.index, lease))
             job.placed.append((number, now, *self._wait(job, number)))
         if len(job.placed) == len(durations):
             self._queue.waiting.pop(0)
@@ -124,6 +119,9 @@ class Simulation:
     def _choose(self, job: Job) -> list[int]:
         """The SMs with the most room, by the index of the block that each gets."""
         rounds, blocks = [], job.kernel.blocks - len(job.placed)
+        if len(self._room) == 1:  # As after most releases.
+            ((number, free),) = self._room.items()
+            return [self._take_room(number) for _ in range(min(free, blocks))]
         while blocks and (room := self._room):
             most = max(room.values())
             tied = sorted([n for n in room if room[n] == most], key=self._rank.__getitem__)[:blocks]
@@ -142,11 +140,15 @@ class Simulation:
     def _wait(self, job: Job, sm: int) -> Wait:
         stalled = self._stalled
         if job is stalled:
-            return self._obstacles[sm]
+            # Where nothing has ended, a block that overtook it has moved the SM's pointer.
+            return self._obstacles.get(sm) or (reasons.PARTITIONS, self._first_kernel_on(sm))
         if stalled is None or job.joined == self._now:
             return job.wait
         overtaken = stalled.kernel.priority < job.kernel.priority
         return reasons.PRIORITY if overtaken else reasons.QUEUE, stalled.index
+
+    def _first_kernel_on(self, sm: int) -> int:
+        return min(block for block in self._running if block[1] == sm)[3]
 
 
 def _lags(sms: Sequence[int]) -> dict[int, float]:

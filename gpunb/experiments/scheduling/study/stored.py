@@ -13,11 +13,12 @@ from gpunb.display import counted
 from gpunb.experiments.scheduling.gpus import Gpu
 from gpunb.experiments.scheduling.hardware.launching import LAUNCH_GAP
 from gpunb.experiments.scheduling.hardware.tracing import trace
-from gpunb.experiments.scheduling.scenario import Scenario, entries_of
+from gpunb.experiments.scheduling.scenario import Scenario, entries_of, read_scenario
 from gpunb.experiments.scheduling.simulating import simulate
 from gpunb.record import Run, Runs
 
 MINE = "mine"
+_OF_A_KERNEL = ["registers", "local", "launched"]
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,12 @@ class Case:
 
 def trace_into(run: Run, part: str, kernels: Scenario, card: Device) -> None:
     entries, began = entries_of(kernels), time.perf_counter()
-    run.add("blocks", trace(entries, device=card).drop(columns=["source", "device"]), part=part)
-    text = json.dumps(entries, default=lambda value: value.tolist())
-    about = {"kernels": [text], "seconds": [time.perf_counter() - began]}
-    run.add("scenarios", pd.DataFrame(about), part=part)
+    blocks = trace(entries, device=card)
+    seconds = time.perf_counter() - began
+    run.add("blocks", blocks[["kernel", "block", "sm", "start", "end"]], part=part)
+    launches = [json.dumps(entry, default=_listed) for entry in entries]
+    built = blocks.groupby("kernel", as_index=False)[_OF_A_KERNEL].first()
+    run.add("kernels", built.assign(launch=launches, trace_seconds=seconds), part=part)
 
 
 def cases_in(results: Run | Runs) -> dict[str, Case]:
@@ -62,8 +65,15 @@ def cases_in(results: Run | Runs) -> dict[str, Case]:
     gpu = Gpu.from_frame(results.table("gpu").drop_duplicates("field", keep="last"))
     blocks = results.table("blocks").groupby("part")
     cases = {}
-    for row in results.table("scenarios").to_dict("records"):
-        kernels = json.loads(row["kernels"])
-        measured = blocks.get_group(row["part"]).tail(int(sum(k["blocks"] for k in kernels)))
-        cases[row["part"]] = Case(kernels, gpu, measured.reset_index(drop=True), row["seconds"])
+    for part, rows in results.table("kernels").groupby("part", sort=False):
+        built = rows.tail(rows["kernel"].iloc[-1] + 1).set_index("kernel")
+        kernels = list(map(json.loads, built["launch"]))
+        count = sum(kernel.blocks for kernel in read_scenario(kernels, gpu))
+        measured = blocks.get_group(part).tail(count).join(built[_OF_A_KERNEL], on="kernel")
+        seconds = built["trace_seconds"].iloc[0]
+        cases[str(part)] = Case(kernels, gpu, measured.reset_index(drop=True), seconds)
     return cases
+
+
+def _listed(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else str(value)

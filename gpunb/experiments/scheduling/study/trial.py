@@ -9,7 +9,7 @@ import pandas as pd
 
 from gpunb.device import Device
 from gpunb.display import counted
-from gpunb.errors import whole_number
+from gpunb.errors import DeviceError, whole_number
 from gpunb.experiments.scheduling.gpus import Gpu
 from gpunb.experiments.scheduling.hardware.launching import LAUNCH_GAP
 from gpunb.experiments.scheduling.hardware.tracing import trace
@@ -48,7 +48,10 @@ def run_trial(card: Device, gpu: Gpu, count: int, seed: int) -> pd.DataFrame:
         )
 
     kept = (rows for rows in map(attempt, range(_MOST_DRAWS * count)) if rows is not None)
-    return pd.concat(itertools.islice(kept, count)).reset_index(names="kernel")
+    if len(found := list(itertools.islice(kept, count))) < count:
+        raise DeviceError(f"On {card.name}, kernels waited in only {len(found)} random scenarios.")
+    starts = pd.concat(found).reset_index(names="kernel")
+    return starts.assign(launch=starts["launch"].where(starts["method"] == MEASURED, ""))
 
 
 def predicted(kernels: Sequence[dict[str, Any]], gpu: Gpu, method: str = OURS) -> pd.DataFrame:
@@ -63,10 +66,10 @@ def kernels_in(starts: pd.DataFrame) -> list[dict[str, Any]]:
 
 def _about(kernels: list[dict[str, Any]], measured: pd.DataFrame) -> pd.DataFrame:
     """A kernel waited if it did not start once it was launched and its stream was free."""
-    spans = measured.groupby("kernel").agg(start=("start", "min"), end=("end", "max"))
+    spans = measured.groupby("kernel").agg({"start": "min", "end": "max", "launched": "first"})
     given = pd.DataFrame(kernels)
     stream_free = spans["end"].groupby(given["stream"]).shift(fill_value=0)
-    ready = stream_free.clip(lower=pd.Series(given.index * LAUNCH_GAP))
+    ready = stream_free.clip(lower=spans["launched"])
     tolerance = _TOLERANCE * given["duration"].min()
     columns = {"launch": list(map(json.dumps, kernels)), "blocks": given["blocks"]}
     return pd.DataFrame(columns).assign(
