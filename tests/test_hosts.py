@@ -64,7 +64,7 @@ def test_the_wheel_holds_what_it_should(wheel, project):
     patterns = ("notebooks/*.ipynb", "parameters/**/*.yaml", "data/recordings/*.npz")
     wanted = {str(file.relative_to(project)) for each in patterns for file in project.glob(each)}
     bundled = {name.removeprefix("gpunb/bundled/") for name in names if "/bundled/" in name}
-    recorded = ("comparison_quality", "interference")
+    recorded = ("comparison_quality", "interference", "scheduling")
     assert bundled == wanted | {f"data/reference/h100/{name}.json.gz" for name in recorded}
     assert {name.partition("/")[0].partition("-")[0] for name in names} == {"gpunb"}
     assert "gpunb/experiments/retrieval/search.cu" in names

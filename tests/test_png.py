@@ -1,6 +1,6 @@
 import base64
 
-import vl_convert
+import pytest
 
 from gpunb.png import recompressed
 
@@ -8,6 +8,8 @@ SVG = '<svg xmlns="http://www.w3.org/2000/svg" width="600" height="300">{}</svg>
 
 
 def test_a_recompressed_picture_is_smaller_and_draws_the_same():
+    vl_convert = pytest.importorskip("vl_convert")
+
     def drawn(png):
         link = f"data:image/png;base64,{base64.b64encode(png).decode()}"
         return vl_convert.svg_to_png(SVG.format(f'<image href="{link}"/>'))

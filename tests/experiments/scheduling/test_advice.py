@@ -1,6 +1,7 @@
 import pytest
 
-from gpunb.experiments.scheduling import kernel_of, will_overlap
+from gpunb.experiments.scheduling import kernel_of, learn_gpu, trace, will_overlap
+from gpunb.experiments.scheduling.advice import overlap_share
 
 KIB = 2**10
 
@@ -77,3 +78,13 @@ def test_a_compiled_kernel_gives_its_needs():
     assert found["registers"] == compiled.num_regs and "carveout" not in found
     compiled.preferred_shared_memory_carveout = 50
     assert kernel_of(compiled, **launch)["carveout"] == 50
+
+
+@pytest.mark.gpu
+def test_the_advice_holds_on_the_card():
+    gpu = learn_gpu()
+    kernels = [kernel(gpu.sms), kernel(8, shared=40_000)]
+    advice = repr(will_overlap(kernels, gpu))
+    assert "launch K1 first" in advice and "a carve-out of 100%" in advice
+    changed = kernels[::-1], [each | {"carveout": 100} for each in kernels]
+    assert overlap_share(trace(kernels)) < 0.1 < 0.9 < min(map(overlap_share, map(trace, changed)))

@@ -43,10 +43,11 @@ class Case:
         measured, simulated = (blocks.groupby("kernel")["start"].min() for blocks in self.tables)
         tolerance = 0.1 * (self.simulated["end"] - self.simulated["start"]).min()
         right = ((measured - simulated).abs() <= tolerance).sum()
-        same = (self.measured["sm"].to_numpy() == self.simulated["sm"].to_numpy()).mean()
+        same = (self.measured["sm"].to_numpy() == self.simulated["sm"].to_numpy()).sum()
         return (
             f"The simulator has the start of {right} of {counted(len(measured), 'kernel')} to a "
-            f"tenth of a block, and {same:.0%} of the blocks on the very SM."
+            f"tenth of a block, and the very SM of {same:,} of "
+            f"{counted(len(self.measured), 'block')}."
         )
 
 
