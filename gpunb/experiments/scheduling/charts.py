@@ -68,7 +68,7 @@ def index_chart(*tables: pd.DataFrame) -> alt.HConcatChart:
         )
         for table in tables
     ]
-    return alt.hconcat(*panels, title="Which block went where")
+    return alt.hconcat(*panels, title=alt.Title("Which block went where"))
 
 
 def _require_blocks(tables: tuple[pd.DataFrame, ...]) -> None:
