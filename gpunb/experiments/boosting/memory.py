@@ -1,16 +1,13 @@
 """How much memory a fit needs on its device, and the refusal of one that needs too much."""
 
-from dataclasses import dataclass
-
-import psutil
 from scipy import sparse
 
 from gpunb.device import Device
-from gpunb.display import Described, byte_size
+from gpunb.device.memory import MemoryEstimate, free_bytes
+from gpunb.display import byte_size
 from gpunb.errors import InputError
 from gpunb.experiments.boosting.binning import Bins
 from gpunb.experiments.boosting.gpu import buffers
-from gpunb.experiments.boosting.gpu.launching import free_bytes
 from gpunb.experiments.boosting.matrices import PIECE_CELLS
 from gpunb.experiments.boosting.problem import TARGET_CELLS, Problem
 from gpunb.experiments.boosting.settings import MOST_BINS
@@ -27,27 +24,8 @@ _REMEDIES = {
 _SORTING_BYTES = 40  # for each cell: the values, their copies, and the sort's keys
 
 
-@dataclass(frozen=True, repr=False)
-class MemoryEstimate(Described):
-    """Bytes. The model itself grows on the host, by 4 bytes for each output of each leaf."""
-
-    device: str
-    parts: dict[str, int]
-    available: int
-
-    @property
-    def total(self) -> int:
-        return sum(self.parts.values())
-
-    def describe(self) -> tuple[str, dict[str, str]]:
-        title = (
-            f"About {byte_size(self.total)} of {byte_size(self.available)} free on {self.device}"
-        )
-        return title, {name: byte_size(size) for name, size in self.parts.items()}
-
-
 def estimate(problem: Problem, bins: Bins | None, device: Device) -> MemoryEstimate:
-    """Without `bins`, the least that any features could need."""
+    """Without `bins`, the least that any features could need. The model is kept on the host."""
     shape, features = problem.shape, problem.parts[0].features
     cells = shape.rows * shape.feature_count
     slots = shape.feature_count if bins is None else int(bins.counts.sum())
@@ -69,8 +47,7 @@ def estimate(problem: Problem, bins: Bins | None, device: Device) -> MemoryEstim
         _SORTING_BYTES * min(cells, max(PIECE_CELLS, shape.rows)) - allocated_after_sorting,
         32 * min(shape.all_rows * shape.outputs, TARGET_CELLS),
     )
-    free = free_bytes() if device.is_gpu else psutil.virtual_memory().available
-    return MemoryEstimate(str(device), parts, free)
+    return MemoryEstimate(str(device), parts, free_bytes(device))
 
 
 def require(problem: Problem, bins: Bins | None, device: Device) -> None:

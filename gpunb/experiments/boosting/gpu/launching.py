@@ -29,14 +29,5 @@ def launch(function: Any, threads: int, *arguments: Any, block: int = 256, share
     function((max(1, parts_of(threads, block)),), (block,), passed, shared_mem=shared)
 
 
-def free_bytes() -> int:
-    """On the current card, within any limit set on CuPy's pool."""
-    import cupy
-
-    pool = cupy.get_default_memory_pool()
-    free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
-    return int(min(free, (pool.get_limit() or np.inf) - pool.used_bytes()))
-
-
 def parts_of(total: int, size: int) -> int:
     return -(-total // size)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gpunb.device.memory import free_gpu_bytes
 from gpunb.experiments.boosting.forest import TREES_AT_ONCE, Forest
 from gpunb.experiments.boosting.gpu import launching
 from gpunb.experiments.boosting.gpu.launching import PREDICTION, kernel, launch, parts_of
@@ -55,7 +56,7 @@ def _groups(forest: Forest) -> Iterable[_Group]:
     if card not in copies:
         uploads = map(_uploaded, forest.groups())
         size = forest.values.nbytes + 16 * len(forest.feature)
-        if size > _MOST_RESIDENT_SHARE * launching.free_bytes():
+        if size > _MOST_RESIDENT_SHARE * free_gpu_bytes():
             return uploads
         copies[card] = list(uploads)
         cupy.cuda.get_current_stream().synchronize()  # Later calls may come on other streams.
