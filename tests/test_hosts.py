@@ -67,7 +67,7 @@ def test_the_wheel_holds_what_it_should(wheel, project):
     recorded = ("comparison_quality", "interference", "scheduling")
     assert bundled == wanted | {f"data/reference/h100/{name}.json.gz" for name in recorded}
     assert {name.partition("/")[0].partition("-")[0] for name in names} == {"gpunb"}
-    assert "gpunb/experiments/retrieval/search.cu" in names
+    assert "gpunb/experiments/retrieval/gpu/search.cu" in names
 
 
 @pytest.mark.parametrize("source", ["", "gpunb-of-someone-else"])

@@ -6,7 +6,7 @@ import gpunb
 from gpunb.cuda.compiler import compile_for
 
 PACKAGE = Path(gpunb.__file__).parent
-SEARCH = PACKAGE / "experiments/retrieval/search.cu"
+SEARCH = PACKAGE / "experiments/retrieval/gpu/search.cu"
 ELF = b"\x7fELF"
 
 

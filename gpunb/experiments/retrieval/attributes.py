@@ -3,22 +3,86 @@
 import datetime
 import time
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpunb.errors import InputError, real_number, suggest
-from gpunb.experiments.retrieval.layout import NO_EPISODE
+from gpunb.experiments.retrieval.layout import MOST_MODALITIES, NO_EPISODE, ROW, ids_of
+from gpunb.experiments.retrieval.ledger import Label
 from gpunb.experiments.retrieval.vectors import as_numbers, to_host
 
 MODALITIES = {"text": 0, "audio": 1, "image": 2}
-MOST_MODALITIES = 16
 ANY_MODALITY = 2**MOST_MODALITIES - 1
 LATEST_TIME = 1e18
+_LATEST_LIKELY_TIME = 1e11
 
-Episodes = dict[int | str, int]
+Facts = tuple[float, float, int, Label | None]  # timestamp, importance, modality, episode
+
+_PLAIN_NUMBERS = {float, int, np.float64, np.float32, np.int64, np.int32}
+_PLAIN_LABELS = {str, int, np.str_, np.int64, np.int32, np.uint8}
+_PLAIN_MODALITIES: dict[Any, int] = {None: 0, **MODALITIES}
+_PLAIN_MODALITIES |= {code: code for code in range(MOST_MODALITIES)}
+
+
+def plain_memory(timestamp: Any, importance: Any, modality: Any, episode: Any) -> Facts | None:
+    """One memory's facts, quickly. None if they need the general checks of `memories`."""
+    timestamp = time.time() if timestamp is None else timestamp
+    importance = 1.0 if importance is None else importance
+    if (
+        type(timestamp) in _PLAIN_NUMBERS
+        and type(importance) in _PLAIN_NUMBERS
+        and (modality is None or type(modality) in _PLAIN_LABELS)
+        and (episode is None or type(episode) in _PLAIN_LABELS)
+        and -LATEST_TIME <= timestamp <= _LATEST_LIKELY_TIME
+        and 0 <= importance <= 1e30
+        and modality in _PLAIN_MODALITIES
+    ):
+        label = None if episode is None else episode_label(episode)
+        return float(timestamp), float(importance), _PLAIN_MODALITIES[modality], label
+    return None
+
+
+def memories(
+    count: int, timestamp: Any, importance: Any, modality: Any, episode: Any
+) -> tuple[np.ndarray, list[Label]]:
+    """Rows without their tags, and the labels that their episode codes count."""
+    rows = np.zeros(count, ROW)
+    rows["timestamp"] = timestamps(timestamp, count)
+    rows["importance"] = importances(importance, count)
+    rows["modality"] = modalities(modality, count)
+    # factorize gives a missing value the position -1, which is NO_EPISODE.
+    rows["episode"], labels = _distinct("episode", _one_each("episode", episode, count))
+    return rows, [episode_label(label) for label in labels]
+
+
+def each(rows: np.ndarray, labels: list[Label]) -> Iterator[Facts]:
+    for timestamp, importance, _, code, modality in rows.tolist():
+        yield timestamp, importance, modality, None if code == NO_EPISODE else labels[code]
+
+
+def frame_of(rows: np.ndarray, labels: list[Label | None]) -> pd.DataFrame:
+    """In a form that `add` takes."""
+    names = {code: name for name, code in MODALITIES.items()}
+    index = pd.Index(ids_of(rows["tag"]), name="id")
+    kinds = [names.get(code, code) for code in rows["modality"].tolist()]
+    frame = pd.DataFrame({name: rows[name] for name in ("timestamp", "importance")}, index)
+    return frame.assign(
+        modality=pd.Series(kinds, index, object), episode=pd.Series(labels, index, object)
+    )
+
+
+def ids(values: Any) -> np.ndarray:
+    listed = list(values) if isinstance(values, set | frozenset | Iterator) else values
+    column = np.atleast_1d(to_host(as_numbers("ids", listed)))
+    if column.ndim != 1 or (column.size and column.dtype.kind not in "iu"):
+        raise InputError(
+            f"ids must be a whole number or a list of them, not {column.dtype} of shape "
+            f"{column.shape}."
+        )
+    return column.astype(np.int64)
 
 
 def moment(now: Any) -> float:
@@ -36,9 +100,9 @@ def timestamps(values: Any, count: int) -> np.ndarray:
     if count and isinstance(column[0], datetime.datetime):
         column = np.array([_unix_seconds(value) for value in column])
     seconds = _within("timestamp", column, -LATEST_TIME, LATEST_TIME, "Unix seconds or a datetime")
-    if count and seconds.max() > 1e11:
+    if count and seconds.max() > _LATEST_LIKELY_TIME:
         warnings.warn(
-            "Timestamps are in seconds, but these look like milliseconds or finer.", stacklevel=3
+            "Timestamps are in seconds, but these look like milliseconds or finer.", stacklevel=4
         )
     return seconds
 
@@ -59,19 +123,7 @@ def modality_mask(wanted: Any) -> int:
     return sum({1 << _modality_code(label) for label in (wanted if several else [wanted])})
 
 
-def episodes(values: Any, count: int, known: Episodes) -> tuple[np.ndarray, Episodes]:
-    """Each row's episode code, and the codes that `known` lacks."""
-    positions, labels = _distinct("episode", _one_each("episode", values, count))
-    added: Episodes = {}
-    codes = [
-        known[label] if label in known else added.setdefault(label, len(known) + len(added))
-        for label in map(episode_label, labels)
-    ]
-    # factorize gives a missing value the position -1.
-    return np.array([*codes, NO_EPISODE], np.int32)[positions], added
-
-
-def episode_label(label: Any) -> int | str:
+def episode_label(label: Any) -> Label:
     if isinstance(label, str):
         return str(label)
     if _is_whole(label):
@@ -106,7 +158,9 @@ def _distinct(name: str, column: np.ndarray, **options: bool) -> tuple[np.ndarra
 
 
 def _is_whole(value: Any) -> bool:
-    return isinstance(value, int | float | np.integer | np.floating) and float(value).is_integer()
+    if isinstance(value, float | np.floating):
+        return float(value).is_integer()
+    return isinstance(value, int | np.integer)
 
 
 def _one_each(name: str, values: Any, count: int) -> np.ndarray:

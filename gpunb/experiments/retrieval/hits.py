@@ -67,7 +67,17 @@ class Ranking:
 class Hits(Ranking):
     """The matches, best first. Their neighbours in the graph are kept apart, in `related`."""
 
-    __slots__ = ()
+    __slots__ = ("_nanoseconds",)
+
+    def __init__(self, table: np.ndarray, count: int, nanoseconds: int | None = None) -> None:
+        self._table = table
+        self._count = count
+        self._nanoseconds = nanoseconds
+
+    @property
+    def gpu_seconds(self) -> float | None:
+        """By the card's own clock, from the kernel's start to its result. None if not known."""
+        return None if self._nanoseconds is None else self._nanoseconds / 1e9
 
     @property
     def related(self) -> Ranking:

@@ -1,4 +1,4 @@
-"""Scores as 64-bit keys that sort as the scores do: the NumPy reference for `score.cuh`."""
+"""Scores as 64-bit keys that sort as the scores do: the NumPy reference for `gpu/score.cuh`."""
 
 import numpy as np
 
@@ -10,15 +10,13 @@ _LOWEST_LOG = -1e300
 
 
 def keys_of(cosines: np.ndarray, rows: np.ndarray, request: Request) -> np.ndarray:
-    """Zero for the rows that the request filters out."""
-    weighted = cosines * rows["importance"]
+    """Zero for vacant rows, and those of a modality that the request filters out."""
+    weighted = cosines * (rows["importance"] if request.weighs_importance else np.ones(len(rows)))
     with np.errstate(all="ignore"):
         logs = np.log(weighted) - request.decay * np.maximum(request.now - rows["timestamp"], 0)
     unweighted = ZERO_KEY - np.abs(np.minimum(cosines, 0)).view(np.uint32)
     keys = np.where(weighted > 0, _keys_of_logs(logs), unweighted)
     keys[request.modality_mask >> rows["modality"] & 1 == 0] = 0
-    if request.episode >= 0:
-        keys[rows["episode"] != request.episode] = 0
     return keys
 
 

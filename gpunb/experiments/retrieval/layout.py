@@ -1,4 +1,4 @@
-"""What the host and the kernels agree on. `layout.cuh` describes the same structures."""
+"""What the host and the kernels agree on. `gpu/layout.cuh` describes the same structures."""
 
 import struct
 
@@ -10,9 +10,12 @@ SORTED_PAGE = 2 * THREADS
 
 ROW_BITS = 30
 MOST_ROWS = 2**ROW_BITS
+ROW_MASK = MOST_ROWS - 1
 MOST_IDS = 2 ** (64 - ROW_BITS)
 NO_EPISODE = -1
 NO_PARENT = -1
+MOST_MODALITIES = 16
+VACANT = MOST_MODALITIES  # the modality of a row that holds no memory
 
 ROW = np.dtype(
     [
@@ -23,19 +26,37 @@ ROW = np.dtype(
         ("modality", np.int32),
     ]
 )
+ROW_FIELDS = struct.Struct("ddQii")
 ITEM_BYTES = 16
-VISIT_BYTES = 32
+ROUNDING_BYTES = 8
+SCRATCH_BYTES = (4, 8, ITEM_BYTES, 32)  # for each row: its cosine, key, place in a queue, and visit
 
-MEMORY = struct.Struct("13Q3q")
-REQUEST = struct.Struct("5df7i")
+# `Memory` is these two, one after the other.
+STORE_PART = struct.Struct("11Q")
+SEARCH_PART = struct.Struct("5Qq")
+REQUEST = struct.Struct("5dqf10i4x")
 
 IDS, SCORES, KEYS, HOPS, PARENTS = COLUMNS = range(5)
-STAMP, MATCHES, RELATED = HEADER = range(3)
+STAMP, MATCHES, RELATED, NANOSECONDS = HEADER = range(4)
 
 
-def tags_of(ids: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return ids.astype(np.uint64) << ROW_BITS | rows.astype(np.uint64)
+def width_of(dim: int) -> int:
+    """Of a stored vector. Kernels load four floats at a time."""
+    return -(-dim // 4) * 4
+
+
+def code_width_of(dim: int) -> int:
+    """Of its int8 copy; 0 if that would save too little, or be too long for the kernels."""
+    return -(-dim // 64) * 64 if 64 <= dim <= 3072 else 0
+
+
+def tags_of(ids: np.ndarray, rows: np.ndarray | int) -> np.ndarray:
+    return ids.astype(np.uint64) << ROW_BITS | np.asarray(rows, np.uint64)
 
 
 def ids_of(tags: np.ndarray) -> np.ndarray:
     return (tags >> ROW_BITS).astype(np.int64)
+
+
+def rows_of(tags: np.ndarray) -> np.ndarray:
+    return (tags & ROW_MASK).astype(np.int64)

@@ -1,14 +1,14 @@
-"""The four stages in NumPy: the CPU engine, and the reference for `search.cu`."""
+"""The four stages in NumPy: the CPU engine, and the reference for `gpu/search.cu`."""
 
 import time
 
 import numpy as np
 
-from gpunb.experiments.retrieval.adjacency import slots_of
 from gpunb.experiments.retrieval.hits import Hits, sorted_table, table_of
 from gpunb.experiments.retrieval.keys import best_first, keys_of, scaled, scores_of
-from gpunb.experiments.retrieval.layout import NO_PARENT, ids_of
-from gpunb.experiments.retrieval.request import LOG_OWN_FACTOR, Request
+from gpunb.experiments.retrieval.layout import NO_EPISODE, NO_PARENT, ids_of
+from gpunb.experiments.retrieval.lists import Lists, slots_of
+from gpunb.experiments.retrieval.request import LOG_OWN_FACTOR, Request, one_by_one
 from gpunb.experiments.retrieval.store import Store
 
 
@@ -16,20 +16,22 @@ class NumpySearch:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def reserve(self) -> None:
-        """Nothing to do: this engine keeps no scratch space."""
-
-    def refresh(self) -> None:
-        """Nothing to do: this engine reads the store afresh for each search."""
-
     def search(self, request: Request) -> Hits:
         return self.search_in_stages(request)[0]
 
+    def search_batch(self, request: Request, queries: np.ndarray, norms: np.ndarray) -> list[Hits]:
+        return [self.search(each) for each in one_by_one(request, queries, norms)]
+
     def search_in_stages(self, request: Request) -> tuple[Hits, list[float]]:
-        store = self._store
-        rows = store.host_rows()
+        """A row's place is its position in the scope: all the rows, or those of the episode."""
+        store, ledger = self._store, self._store.ledger
+        members = None
+        if request.episode != NO_EPISODE:
+            members = np.sort(ledger.episodes[request.episode])
+        scope = slice(request.size) if members is None else members
+        rows = ledger.rows[scope]
         marks = [time.perf_counter()]
-        cosines = similarity(store.vectors[: store.count, : store.dim], request)
+        cosines = similarity(store.vectors[scope, : store.dim], request)
         marks.append(time.perf_counter())
         keys = keys_of(cosines, rows, request)
         marks.append(time.perf_counter())
@@ -38,7 +40,8 @@ class NumpySearch:
         table = table_of(ids_of(rows["tag"][best]), scores, keys[best], 0, NO_PARENT)
         marks.append(time.perf_counter())
         if request.hops:
-            table = np.hstack([table, walk(store, rows["tag"], keys, best, request)])
+            related = walk(ledger.links, members, rows["tag"], keys, best, request)
+            table = np.hstack([table, related])
             marks.append(time.perf_counter())
         return Hits(table, len(best)), np.diff(marks).tolist()
 
@@ -56,7 +59,12 @@ def top_k(keys: np.ndarray, tags: np.ndarray, k: int) -> np.ndarray:
 
 
 def walk(
-    store: Store, tags: np.ndarray, keys: np.ndarray, matches: np.ndarray, request: Request
+    links: Lists,
+    members: np.ndarray | None,
+    tags: np.ndarray,
+    keys: np.ndarray,
+    matches: np.ndarray,
+    request: Request,
 ) -> np.ndarray:
     is_open = keys > 0
     level, level_keys = matches, keys[matches]
@@ -65,10 +73,10 @@ def walk(
         is_open[level] = False
         # With the best parents first, the first edge to reach a row is the one that wins.
         order = best_first(level_keys, tags[level])
-        starts, degrees = store.spans[level[order]].T
-        targets = store.neighbours[slots_of(starts, degrees)]
-        reached, first_edge = np.unique(targets[is_open[targets]], return_index=True)
-        parents = np.repeat(order, degrees)[is_open[targets]][first_edge]
+        sources, targets = _edges_from(level[order], links, members)
+        sources, targets = sources[is_open[targets]], targets[is_open[targets]]
+        reached, first_edge = np.unique(targets, return_index=True)
+        parents = order[sources[first_edge]]
         level_keys = np.maximum(
             scaled(level_keys[parents], request.log_hop_factor),
             scaled(keys[reached], LOG_OWN_FACTOR),
@@ -79,3 +87,17 @@ def walk(
         if not len(level):
             break
     return sorted_table(np.hstack(found))
+
+
+def _edges_from(
+    places: np.ndarray, links: Lists, members: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each edge that stays in the scope: which of `places` it leaves, and where it goes."""
+    starts, degrees = links.spans[places if members is None else members[places]].T
+    sources = np.repeat(np.arange(len(places)), degrees)
+    rows = links.pool[slots_of(starts, degrees)]
+    if members is None:
+        return sources, rows
+    targets = np.searchsorted(members, rows)
+    stays = members.take(targets, mode="clip") == rows
+    return sources[stays], targets[stays]

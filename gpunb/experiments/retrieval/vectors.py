@@ -2,12 +2,15 @@
 
 import math
 import sys
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from gpunb.errors import InputError
+
+_VALUES_PER_BLOCK = 2**23
 
 
 def to_host(array: Any) -> np.ndarray:
@@ -29,16 +32,37 @@ def as_numbers(name: str, values: Any) -> Any:
     return values
 
 
-def as_matrix(vectors: Any, dim: int) -> Any:
-    matrix = as_numbers("vectors", vectors)
+def as_matrix(vectors: Any, dim: int, name: str = "vectors") -> Any:
+    matrix = as_numbers(name, vectors)
     if matrix.shape in ((dim,), (0,)):
         return matrix.reshape(-1, dim)
     if matrix.ndim != 2 or matrix.shape[1] != dim:
         raise InputError(
-            f"vectors have shape {matrix.shape}, but this index has dimension {dim}. "
+            f"{name} have shape {matrix.shape}, but this index has dimension {dim}. "
             f"Pass shape (n, {dim}), or ({dim},) for one."
         )
     return matrix
+
+
+def blocks_of(count: int, dim: int) -> Iterator[slice]:
+    """Few enough rows at a time that float64 copies of them stay small."""
+    step = max(1, _VALUES_PER_BLOCK // dim)
+    return (slice(first, min(first + step, count)) for first in range(0, count, step))
+
+
+def check_rows(matrix: Any, xp: ModuleType) -> None:
+    for block in blocks_of(*matrix.shape):
+        unit_rows(matrix[block], xp, "vectors", block.start)
+
+
+def unit_vector(vector: Any) -> np.ndarray:
+    """As `unit_rows` would give it on the host, in a fraction of the time."""
+    values = to_host(vector).astype(np.float64)
+    squared_norm = float(np.vdot(values, values))
+    if not 1e-200 < squared_norm < 1e200:
+        return unit_rows(values[None], np, "vectors", 0)[0]
+    values /= math.sqrt(squared_norm)
+    return values
 
 
 def unit_rows(block: Any, xp: ModuleType, name: str, first_row: int | None = None) -> Any:
@@ -64,7 +88,7 @@ def unit_rows(block: Any, xp: ModuleType, name: str, first_row: int | None = Non
     return rows
 
 
-def prepare_query(query: Any, dim: int) -> tuple[np.ndarray, float]:
+def prepare_query(query: Any, dim: int, row: int | None = None) -> tuple[np.ndarray, float]:
     """The query as float32 on the host, and the factor that brings it to unit length."""
     if type(query) is not np.ndarray or query.dtype.kind != "f":
         query = to_host(as_numbers("query", query)).astype(np.float64)
@@ -80,7 +104,17 @@ def prepare_query(query: Any, dim: int) -> tuple[np.ndarray, float]:
     squared_norm = float(np.vdot(query, query))
     if 1e-12 < squared_norm < 1e12:
         return query.astype(np.float32, copy=False), 1 / math.sqrt(squared_norm)
-    return unit_rows(query[None], np, "query")[0].astype(np.float32), 1.0
+    name = "query" if row is None else "queries"
+    return unit_rows(query[None], np, name, row)[0].astype(np.float32), 1.0
+
+
+def prepare_queries(queries: Any, dim: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each exactly as `prepare_query` gives it, so that a batch and single searches agree."""
+    matrix = to_host(as_matrix(queries, dim, "queries"))
+    vectors, inverse_norms = np.empty(matrix.shape, np.float32), np.empty(len(matrix))
+    for row, query in enumerate(matrix):
+        vectors[row], inverse_norms[row] = prepare_query(query, dim, row)
+    return vectors, inverse_norms
 
 
 def _is_cupy(array: Any) -> bool:

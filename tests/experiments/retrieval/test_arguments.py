@@ -59,10 +59,19 @@ def spoiled(value, columns=slice(1)):
         (VECTORS, {"modality": "imag"}, "Did you mean 'image'"),
         (VECTORS, {"modality": 16}, "0 to 15"),
         (VECTORS, {"episode": 1.5}, "whole number or a string"),
+        (VECTORS, {"novelty_threshold": 95}, "from -1 to 1"),
+        (spoiled(np.nan), {"novelty_threshold": 0.9}, "Row 37 of vectors contains NaN"),
+        (spoiled(np.nan)[35:], {}, "Row 2 of vectors contains NaN"),
+        (spoiled(np.nan)[37], {}, "Row 0 of vectors contains NaN"),
+        (np.zeros(24), {}, "zero vector"),
+        (VECTORS[0], {"timestamp": np.nan}, "timestamp of row 0"),
+        (VECTORS[0], {"importance": np.inf}, "at least 0"),
+        (VECTORS[0], {"modality": 16}, "0 to 15"),
     ],
 )
-def test_a_bad_add_changes_nothing(device, vectors, options, message):
-    index, untouched = MemoryIndex(24, device=device), MemoryIndex(24, device=device)
+@pytest.mark.parametrize("capacity", [None, 9])
+def test_a_bad_add_changes_nothing(device, capacity, vectors, options, message):
+    index, untouched = (MemoryIndex(24, device=device, capacity=capacity) for _ in range(2))
     for each in (index, untouched):
         each.add(VECTORS[:9], timestamp=0)
     with pytest.raises(ValueError, match=message):
@@ -93,3 +102,45 @@ def test_a_bad_add_changes_nothing(device, vectors, options, message):
 def test_a_bad_search_is_refused_even_by_an_empty_index(device, options, message):
     with pytest.raises(ValueError, match=message):
         MemoryIndex(24, device=device).search(**{"query": VECTORS[0], **options})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"capacity": 0}, "capacity must be"),
+        ({"capacity": 2**31}, "holds 1,073,741,824"),
+        ({"screen": "no"}, "True or False"),
+        ({"links": "ring"}, "must be a list"),
+        ({"links": ["bridge"]}, "Did you mean 'bridges'"),
+    ],
+)
+def test_bad_settings_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        MemoryIndex(24, device="cpu", **options)
+
+
+@pytest.mark.parametrize(
+    ("ids", "message"),
+    [
+        ([5, 0], "Memory 0 was removed or evicted"),
+        ([5, 40], "Memory 40 never existed"),
+        (-1, "never existed"),
+        (2**34 + 5, "never existed"),
+        (5.5, "whole number"),
+        (np.ones(39, bool), "whole number"),
+        ([[5]], "whole number"),
+    ],
+)
+def test_bad_ids_change_nothing(ids, message):
+    index = MemoryIndex(24, device="cpu", capacity=39)
+    index.add(VECTORS)
+    before = index.memories()
+    for change in (index.remove, index.vectors, lambda ids: index.set_importance(ids, 2)):
+        with pytest.raises(ValueError, match=message):
+            change(ids)
+    assert index.memories().equals(before)
+
+
+def test_a_bad_query_of_a_batch_is_named(device):
+    with pytest.raises(ValueError, match="Row 37 of queries contains NaN"):
+        MemoryIndex(24, device=device).search_batch(spoiled(np.nan))

@@ -33,17 +33,17 @@ def test_kernels_match_numpy(count, dim, k, hops):
 
 
 @pytest.mark.parametrize("dim", [768, 961])
-def test_a_query_allocates_nothing(dim):
+def test_queries_and_single_changes_allocate_nothing(dim):
     vectors = np.random.default_rng(0).standard_normal((10_000, dim), np.float32)
-    index = MemoryIndex(dim, device="gpu")
-    index.add(vectors)
+    index = MemoryIndex(dim, device="gpu", capacity=10_000)
+    assert count_gpu_allocations(lambda: index.add(vectors)) > 0
 
     def searches():
         for k, hops in ((10, 0), (10, 2), (3000, 4)):
             index.search(vectors[k], k=k, hops=hops)
 
     assert count_gpu_allocations(searches) == 0
-    assert count_gpu_allocations(lambda: index.add(vectors[0])) > 0
+    assert count_gpu_allocations(lambda: index.remove(index.add(vectors[0], episode=1))) == 0
 
 
 def test_cupy_input():
@@ -94,5 +94,6 @@ def test_more_than_two_billion_values():
     for row, needle in zip(rows, needles, strict=True):
         for hits in (index.search(needle, k=1), index.search_in_stages(needle, k=1)[0]):
             assert (hits.ids[0], hits.scores[0]) == (row, pytest.approx(1, abs=1e-6))
+    np.testing.assert_allclose(np.corrcoef(index.vectors(rows[-1])[0], needles[-1]), 1, atol=1e-6)
     del index, vectors
     cupy.get_default_memory_pool().free_all_blocks()

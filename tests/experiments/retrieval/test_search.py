@@ -79,14 +79,15 @@ def test_ties_go_to_the_lower_id(device, dim, k):
 
 
 def test_ids_need_not_follow_rows(device):
-    index = MemoryIndex(3, device=device)
-    index._next_id = 2**33
+    index = MemoryIndex(3, device=device, capacity=40)
+    index._store.ledger.next_id = first = 2**34 - 45
     index.add(np.ones((40, 3)), timestamp=0)
-    index._next_id = 100
-    index.add(np.ones((2, 3)), timestamp=0)
-    hits = index.search([1, 1, 1], k=3, hops=1)
-    assert hits.ids.tolist() == [100, 101, 2**33]
-    assert hits.related.ids.min() > 2**33
+    index.add(np.ones((5, 3)), timestamp=0)
+    hits = index.search([1, 1, 1], k=3, hops=9)
+    assert hits.ids.tolist() == [first + 5, first + 6, first + 7]
+    assert hits.related.ids.max() == 2**34 - 1
+    with pytest.raises(ValueError, match="gives out"):
+        index.add([1, 1, 1])
 
 
 def test_scores_that_rise_with_every_row(device):

@@ -16,13 +16,24 @@ __device__ __forceinline__ double log_of_key(u64 key) {
   return __longlong_as_double(key & SIGN ? key ^ SIGN : ~key);
 }
 
+// A vacant row has a modality that no mask admits.
+__device__ __forceinline__ bool qualifies(const Row& row, const Request& request) {
+  return (request.modality_mask >> row.modality & 1) &&
+         (request.episode < 0 || row.episode == request.episode);
+}
+
+// Never fused into an FMA, so that every kernel rounds a key alike.
+__device__ __forceinline__ double log_decay(const Row& row, const Request& request) {
+  return __dmul_rn(request.decay, fmax(request.now - row.timestamp, 0.0));
+}
+
+// It never falls as the cosine rises, so a bound on the cosine gives a bound on the key.
 __device__ __forceinline__ u64 key_of(float cosine, const Row& row, const Request& request) {
-  if (!(request.modality_mask >> row.modality & 1)) return 0;
-  if (request.episode >= 0 && row.episode != request.episode) return 0;
+  if (!qualifies(row, request)) return 0;
   if (cosine <= 0) return ZERO_KEY - __float_as_uint(fabsf(cosine));
-  const double weighted = cosine * row.importance;
+  const double weighted = request.weighs_importance ? cosine * row.importance : cosine;
   if (weighted == 0) return ZERO_KEY;
-  return key_of_log(log(weighted) - request.decay * fmax(request.now - row.timestamp, 0.0));
+  return key_of_log(__dsub_rn(log(weighted), log_decay(row, request)));
 }
 
 __device__ __forceinline__ u64 scaled(u64 key, double log_factor) {

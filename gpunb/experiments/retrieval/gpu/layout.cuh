@@ -1,12 +1,16 @@
 // What the host and the kernels agree on. `layout.py` describes the same structures.
 
-typedef unsigned long long u64;
+#include "../../../cuda/stamps.cuh"
+
 typedef long long i64;
 
 #ifndef QUADS
 #define QUADS 192  // float4s in a stored vector; the host defines it for each dimension
 #endif
 
+constexpr int WIDTH = 4 * QUADS;
+constexpr int CODE_WIDTH = (WIDTH + 63) / 64 * 64;  // bytes in a vector's int8 copy
+constexpr int PIECES = CODE_WIDTH / 16;             // int4s in it
 constexpr int THREADS = 1024;
 constexpr int ROW_BITS = 30;
 constexpr i64 NO_PARENT = -1;
@@ -26,6 +30,11 @@ struct __align__(16) Row {
   int episode, modality;
 };
 
+// vector = scale * codes + something no longer than `error`
+struct __align__(8) Rounding {
+  float scale, error;
+};
+
 struct __align__(16) Span {
   i64 start, degree;
 };
@@ -43,33 +52,40 @@ struct Range {
 struct Counters {
   unsigned finished_blocks;
   int matches;
+  u64 started;
 };
 
-enum Column { IDS, SCORES, KEYS, HOPS, PARENTS };
-enum Header { STAMP, MATCHES, RELATED };
+enum Column { IDS, SCORES, KEYS, HOPS, PARENTS, COLUMNS };
+enum Header { STAMP, MATCHES, RELATED, NANOSECONDS };
 
 struct Memory {
-  const float4* vectors;
-  const Row* rows;
-  const Span* spans;
-  const int* neighbours;
-  const float4* query;  // used when the query is too long to be an argument
+  float4* vectors;
+  int4* codes;  // null in an index without an int8 copy
+  Rounding* roundings;
+  Row* rows;
+  Span* spans;
+  int* neighbours;
+  int* members;  // the rows of each episode
   float* cosines;
   u64* keys;
-  Item* shortlists;  // rank-major: [rank * blocks + block]
-  Item* queue;       // the matches, then each hop's finds
+  Item* queue;  // the matches, then each hop's finds
   Visit* visits;
+
+  const float4* query;  // used when the query is too long to be an argument
+  Item* shortlists;     // rank-major: [rank * blocks + block]
   Counters* counters;
   volatile i64* header;  // in host memory
   i64* table;            // in host memory: [column * table_rows + position]
-  i64 table_rows, count, exceeds_l2;
+  i64 table_rows;
 };
 
 struct Request {
   double now, decay, log_common_weight, log_hop_factor, log_own_factor;
+  i64 first_member;  // of the episode, if there is one
   float inverse_norm;
-  int modality_mask, episode, hops;
+  int count;  // of the rows, or of the episode's members
+  int modality_mask, episode, weighs_importance, hops;
   int k, offset;  // this launch finds matches offset .. offset + k
-  int keep_keys;
+  int keep_keys, exceeds_l2;
   int stamp;  // nonzero on a search's last launch
 };

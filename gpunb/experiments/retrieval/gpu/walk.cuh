@@ -31,11 +31,17 @@ __device__ __forceinline__ void for_each_edge(const Memory& memory, Range level,
 }
 
 // Offers each open neighbour its parent's score, and queues it if that was the first offer.
-__device__ __forceinline__ void offer_scores(const Memory& memory, Range level, int& queued) {
+__device__ __forceinline__ void offer_scores(const Memory& memory, const Request& request,
+                                             Range level, int& queued) {
   for_each_edge(memory, level, [&](const Item& parent, const int* rows) {
     u64 keys[EDGES], earlier[EDGES];
 #pragma unroll
     for (int e = 0; e < EDGES; ++e) keys[e] = rows[e] == NO_ROW ? 0 : __ldcg(memory.keys + rows[e]);
+    if (request.episode >= 0) {  // Rows outside it still hold the keys of an earlier search.
+#pragma unroll
+      for (int e = 0; e < EDGES; ++e)
+        if (keys[e] && memory.rows[rows[e]].episode != request.episode) keys[e] = 0;
+    }
 #pragma unroll
     for (int e = 0; e < EDGES; ++e)
       earlier[e] = keys[e] ? atomicMax(&memory.visits[rows[e]].best_key, parent.key) : 1;
@@ -84,14 +90,20 @@ __device__ __forceinline__ void report_related(const Memory& memory, const Reque
     sort_best(page, count, count);
     for (int i = threadIdx.x; i < count; i += THREADS) {
       const Visit visit = memory.visits[row_of(page[i].tag)];
-      report(memory, request, first + i, page[i], visit.hop, visit.parent);
+      report(memory.table, memory.table_rows, request, first + i, page[i], visit.hop, visit.parent);
     }
     __syncthreads();
   }
 }
 
+struct KeysAreExact {
+  __device__ void operator()(Range) const {}
+};
+
+// Where the stored keys are only bounds, `sharpen` mends those of each level in the queue.
+template <typename Sharpen>
 __device__ __forceinline__ void walk_from(int matches, const Memory& memory, const Request& request,
-                                          Pile& pile) {
+                                          Pile& pile, Sharpen sharpen) {
   __shared__ int queued;
   if (threadIdx.x == 0) queued = matches;
   __syncthreads();
@@ -99,9 +111,10 @@ __device__ __forceinline__ void walk_from(int matches, const Memory& memory, con
   __syncthreads();
   Range level{0, matches};
   for (int done = 0; done < request.hops && level.begin < level.end; ++done) {
-    offer_scores(memory, level, queued);
+    offer_scores(memory, request, level, queued);
     const Range reached{level.end, queued};
     break_ties(memory, level);
+    sharpen(reached);
     close(memory, request, reached, done + 1);
     level = reached;
   }

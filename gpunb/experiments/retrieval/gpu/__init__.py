@@ -1,0 +1,1 @@
+"""The kernels of the index, and the code that launches them."""

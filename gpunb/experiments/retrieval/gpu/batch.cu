@@ -1,0 +1,193 @@
+// Up to 256 queries at once, with the answers of as many single searches. Reference: `codes.py`.
+//
+// Tensor cores multiply the int8 copies of the queries and of the memories, twice. The first
+// product finds a score that K rows surely reach, and the second marks the rows that might reach
+// it. Only those are computed in float32. The matrix of scores is never stored.
+
+#include "layout.cuh"
+#include "score.cuh"
+#include "select.cuh"
+#include "report.cuh"
+#include "scan.cuh"
+#include "rescore.cuh"
+#include "encode.cuh"
+
+constexpr int MOST_QUERIES = 256;  // and the threads of a block that multiplies
+constexpr int TILE = 64;           // rows that such a block takes at a time: a word of marks
+constexpr int QUERY_TILES = 4, ROW_TILES = TILE / 8;  // of 8 x 8, in a warp
+// Scores here are float32. Below this, where weights may have underflowed, a bar proves nothing.
+constexpr float LOWEST_BAR = 1e-30f;
+
+struct Batch {
+  const float* queries;  // [query * WIDTH + i]
+  const float* inverse_norms;
+  int4* codes;
+  Rounding* roundings;  // of the queries at unit length
+  float* maxima;        // [query * groups + group]: the best lower bound in a group of rows
+  float* bars;
+  u64* marks;    // [query * tiles + tile]
+  i64* tables;   // in host memory: [(query * COLUMNS + column) * k + position]
+  int* matches;  // in host memory
+  int count, groups;
+};
+
+struct __align__(16) Weighted {
+  float scale, error, weight;
+};
+
+// A warp for each query.
+extern "C" __global__ void encode_queries(const __grid_constant__ Memory memory,
+                                          const __grid_constant__ Request request,
+                                          const __grid_constant__ Batch batch) {
+  const int query = blockIdx.x;
+  Rounding& rounding = batch.roundings[query];
+  encode_vector(batch.queries + query * WIDTH, batch.codes + query * PIECES, &rounding);
+  const float factor = batch.inverse_norms[query];
+  if (threadIdx.x == 0) rounding = {rounding.scale * factor, rounding.error * factor};
+}
+
+// The one int8 shape that every card since Turing has.
+__device__ __forceinline__ void multiply_add(int (&sums)[2], int queries, int rows) {
+  asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+               : "+r"(sums[0]), "+r"(sums[1])
+               : "r"(queries), "r"(rows));
+}
+
+// With the weight rounded up or down. A row that does not qualify weighs nothing.
+template <bool UPPER>
+__device__ __forceinline__ Weighted weighted(int row, const Memory& memory, const Request& request) {
+  if (row >= request.count) return {0, 0, 0};
+  const Row facts = memory.rows[row];
+  if (!qualifies(facts, request)) return {0, 0, 0};
+  const float weight = exp(log(facts.importance) - log_decay(facts, request));
+  const Rounding rounding = memory.roundings[row];
+  return {rounding.scale, rounding.error,
+          UPPER ? weight * 1.00001f : fminf(weight, 1e38f) * 0.99999f};
+}
+
+// Leaves sums[q][r][j] for query `first_query + 8 q + lane / 4` and row `first_row + 8 r +
+// 2 (lane % 4) + j`. A lane loads 16 adjacent bytes where the instruction expects scattered ones;
+// both sides are permuted alike, so the sums are the same.
+__device__ __forceinline__ void multiply(const Memory& memory, const Request& request,
+                                         const Batch& batch, int first_query, int first_row,
+                                         int (&sums)[QUERY_TILES][ROW_TILES][2]) {
+  const int line = threadIdx.x % 32 / 4, part = threadIdx.x % 4;
+  const int4* queries = batch.codes + (first_query + line) * PIECES + part;
+  const int4* rows = memory.codes + (i64)first_row * PIECES + part;
+  const int last = request.count - 1 - first_row;
+#pragma unroll 1
+  for (int piece = 0; piece < PIECES; piece += 4) {
+    int4 a[QUERY_TILES];
+#pragma unroll
+    for (int q = 0; q < QUERY_TILES; ++q) a[q] = __ldg(queries + 8 * q * PIECES + piece);
+#pragma unroll
+    for (int r = 0; r < ROW_TILES; ++r) {
+      const int4 b = __ldg(rows + min(8 * r + line, last) * PIECES + piece);
+#pragma unroll
+      for (int q = 0; q < QUERY_TILES; ++q) {
+        multiply_add(sums[q][r], a[q].x, b.x);
+        multiply_add(sums[q][r], a[q].y, b.y);
+        multiply_add(sums[q][r], a[q].z, b.z);
+        multiply_add(sums[q][r], a[q].w, b.w);
+      }
+    }
+  }
+}
+
+// Bounds every score. Of lower bounds it keeps each thread's best; upper ones become marks.
+template <bool UPPER>
+__device__ __forceinline__ void bound_scores(const Memory& memory, const Request& request,
+                                             const Batch& batch) {
+  __shared__ Weighted tile_rows[TILE];
+  const int first_query = threadIdx.x / 32 * 32, line = threadIdx.x % 32 / 4;
+  const int part = threadIdx.x % 4, tiles = (request.count + TILE - 1) / TILE;
+  float best[QUERY_TILES] = {};
+  for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
+    __syncthreads();
+    if (threadIdx.x < TILE)
+      tile_rows[threadIdx.x] = weighted<UPPER>(tile * TILE + threadIdx.x, memory, request);
+    int sums[QUERY_TILES][ROW_TILES][2] = {};
+    if (first_query < batch.count) multiply(memory, request, batch, first_query, tile * TILE, sums);
+    __syncthreads();
+    if (first_query >= batch.count) continue;
+#pragma unroll
+    for (int q = 0; q < QUERY_TILES; ++q) {
+      const int query = first_query + 8 * q + line;
+      const Rounding own = batch.roundings[query];
+      const float bar = UPPER ? batch.bars[query] : 0;
+      u64 marks = 0;
+#pragma unroll
+      for (int i = 0; i < 2 * ROW_TILES; ++i) {
+        const Weighted row = tile_rows[i / 2 * 8 + i % 2 + 2 * part];
+        const float estimate = sums[q][i / 2][i % 2] * own.scale * row.scale;
+        const float error = row.error * (1 + own.error) + (own.error + ROUNDING_SLACK);
+        if (UPPER) marks |= (u64)((estimate + error) * row.weight >= bar) << (i / 2 * 8 + i % 2);
+        else best[q] = fmaxf(best[q], (estimate - error) * row.weight);
+      }
+      if (UPPER) {
+        marks <<= 2 * part;
+        marks |= __shfl_xor_sync(~0u, marks, 1);
+        marks |= __shfl_xor_sync(~0u, marks, 2);
+        if (part == 0) batch.marks[(i64)query * tiles + tile] = bar > LOWEST_BAR ? marks : ~0ull;
+      }
+    }
+  }
+  if (UPPER) return;
+#pragma unroll
+  for (int q = 0; q < QUERY_TILES; ++q)
+    batch.maxima[(first_query + 8 * q + line) * batch.groups + 4 * blockIdx.x + part] = best[q];
+}
+
+extern "C" __global__ void __launch_bounds__(MOST_QUERIES, 2)
+    lower_bounds(const __grid_constant__ Memory memory, const __grid_constant__ Request request,
+                 const __grid_constant__ Batch batch) {
+  bound_scores<false>(memory, request, batch);
+}
+
+// A block for each query. Its bar is the k-th of the groups' maxima.
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    set_bars(const __grid_constant__ Memory memory, const __grid_constant__ Request request,
+             const __grid_constant__ Batch batch) {
+  __shared__ Pile pile;
+  Selector best(pile, request.k);
+  const int group = threadIdx.x;
+  const float maximum = group < batch.groups ? batch.maxima[blockIdx.x * batch.groups + group] : 0;
+  best.offer({maximum > 0 ? __float_as_uint(maximum) : 0, (u64)group});
+  if (threadIdx.x == 0) batch.bars[blockIdx.x] = __uint_as_float(best.floor.key);
+}
+
+extern "C" __global__ void __launch_bounds__(MOST_QUERIES, 2)
+    mark(const __grid_constant__ Memory memory, const __grid_constant__ Request request,
+         const __grid_constant__ Batch batch) {
+  bound_scores<true>(memory, request, batch);
+}
+
+// A block for each query. A thread takes a word of marks, and offers one of its rows a round.
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    finish(const __grid_constant__ Memory memory, const __grid_constant__ Request request,
+           const __grid_constant__ Batch batch) {
+  __shared__ Pile pile;
+  __shared__ Contenders list;
+  if (threadIdx.x == 0) list.next = 0;
+  Selector best(pile, request.k);
+  const int query = blockIdx.x, tiles = (request.count + TILE - 1) / TILE;
+  const float4* vector = (const float4*)batch.queries + query * QUADS;
+  const float inverse_norm = batch.inverse_norms[query];
+  for (int first = 0; first < tiles; first += THREADS) {
+    const int tile = first + threadIdx.x;
+    u64 marks = tile < tiles ? batch.marks[(i64)query * tiles + tile] : 0;
+    for (; __syncthreads_or(marks != 0); marks &= marks - 1) {
+      const int row = tile * TILE + __ffsll(marks) - 1;
+      const bool contends = marks && row < request.count && qualifies(memory.rows[row], request);
+      const float cosine = rescore(memory, vector, inverse_norm, list, contends, row).cosine;
+      Item item{0, 0};
+      if (contends) item = {key_of(cosine, memory.rows[row], request), memory.rows[row].tag};
+      best.offer(item);
+    }
+  }
+  best.settle();
+  if (threadIdx.x < best.count)
+    report(batch.tables + query * COLUMNS * request.k, request.k, request, threadIdx.x,
+           pile.items[threadIdx.x], 0, NO_PARENT);
+  if (threadIdx.x == 0) batch.matches[query] = best.count;
+}

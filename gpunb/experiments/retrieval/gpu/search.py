@@ -1,0 +1,165 @@
+"""Launches single searches. One allocates nothing on the GPU and, as a rule, copies nothing."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpunb.cuda.driver import mapped_zeros
+from gpunb.device import Device
+from gpunb.experiments.retrieval import layout
+from gpunb.experiments.retrieval.gpu import batch
+from gpunb.experiments.retrieval.gpu.launcher import MOST_STAMPS, Arguments, address_of, zero_bytes
+from gpunb.experiments.retrieval.gpu.store import GpuStore
+from gpunb.experiments.retrieval.hits import Hits, sorted_table
+from gpunb.experiments.retrieval.layout import THREADS
+from gpunb.experiments.retrieval.request import LOG_OWN_FACTOR, Request, one_by_one
+from gpunb.timing.gpu import GpuTimer
+
+_LEAST_ROWS_PER_BLOCK = 32
+_FIRST_TABLE_ROWS = 4096
+_MOST_SCREENED_MATCHES = 128
+# Screening pays once the float32 rows leave L2, and if a block has many more of them than the K
+# that it must read anyway.
+_SCREENED_SHARE_OF_L2 = 0.75
+_SCREENED_ROWS_PER_MATCH = 8
+
+
+def shortlist_bytes(device: Device) -> int:
+    return _most_blocks(device) * THREADS * layout.ITEM_BYTES
+
+
+class GpuSearch:
+    """Make it with the store's device current."""
+
+    def __init__(self, store: GpuStore) -> None:
+        self._store, self._launcher = store, store.launcher
+        self._launcher.finish_before_freeing(self)
+        self._fused, self._similarity, self._rerank, self._top_k, self._walk = (
+            self._launcher.kernels("search.cu", "fused", "similarity", "rerank", "top_k", "walk")
+        )
+        # Now, or the search that first needs it would wait for the compiler.
+        self._screened = store.code_width and self._launcher.kernels("screen.cu", "screened")[0]
+        self._most_blocks = _most_blocks(store.device)
+        l2_bytes = cupy.cuda.Device().attributes["L2CacheSize"]
+        self._vectors_in_l2 = l2_bytes // (4 * store.width)
+        self._codes_in_l2 = l2_bytes // max(store.code_width, 1)
+
+        self._request = bytearray(layout.REQUEST.size)
+        self._padded_query = mapped_zeros(store.width, np.float32)
+        self._query = self._padded_query[: store.dim]
+        self._arguments = Arguments(self._launcher.memory, self._request, self._padded_query.data)
+        self._uploads_query = store.width > layout.LONGEST_ARGUMENT_QUERY
+        self._device_query = cupy.zeros(store.width, np.float32)
+        self._shortlists = zero_bytes(shortlist_bytes(store.device))
+        self._counters = cupy.zeros(2, np.int64)
+        self._header = mapped_zeros(len(layout.HEADER), np.int64).data
+        self._stamp = 0
+        cupy.cuda.get_current_stream().synchronize()
+        self._make_table(_FIRST_TABLE_ROWS)
+
+    def search(self, request: Request) -> Hits:
+        return self._run(self._launch_screened if self.screens(request) else self._scan, request)
+
+    def screens(self, request: Request) -> bool:
+        return (
+            request.size > _SCREENED_SHARE_OF_L2 * self._vectors_in_l2
+            and request.size >= _SCREENED_ROWS_PER_MATCH * request.k * self._most_blocks
+            and request.k <= _MOST_SCREENED_MATCHES
+            and self._store.code_width > 0
+        )
+
+    def search_batch(self, request: Request, queries: np.ndarray, norms: np.ndarray) -> list[Hits]:
+        if self._store.code_width and batch.suits(request, len(queries)):
+            return self._batches.search(request, queries, norms)
+        return [self.search(each) for each in one_by_one(request, queries, norms)]
+
+    def search_in_stages(self, request: Request) -> tuple[Hits, list[float]]:
+        seconds: list[float] = []
+
+        def launch_stages(request: Request) -> None:
+            stages: list[Callable[[], None]] = [
+                lambda: self._launch(self._similarity, request),
+                lambda: self._launch(self._rerank, request),
+                lambda: self._scan(request, self._top_k, finish=not request.hops),
+            ]
+            if request.hops:
+                stages.append(lambda: self._launch(self._walk, request, finish=True))
+            with self._store.device.use(), self._launcher.stream:
+                seconds[:] = self._timer.time_steps(stages)
+
+        return self._run(launch_stages, request), seconds
+
+    @functools.cached_property
+    def _timer(self) -> GpuTimer:
+        return GpuTimer()
+
+    @functools.cached_property
+    def _batches(self) -> batch.BatchSearch:
+        return batch.BatchSearch(self._store)
+
+    def _run(self, launch: Callable[[Request], None], request: Request) -> Hits:
+        self._query[:] = request.query
+        if self._uploads_query:
+            with self._store.device.use():
+                self._device_query.set(self._padded_query, self._launcher.stream)
+        header, needed = self._header, request.k
+        while True:
+            if needed > self._table_rows:
+                self._make_table(2 * needed)
+            self._stamp = self._stamp % MOST_STAMPS + 1
+            launch(request)
+            self._launcher.wait_for(self._stamp, header)
+            matches = header[layout.MATCHES]
+            needed = matches + header[layout.RELATED] if request.hops else matches
+            if needed <= self._table_rows:
+                break
+        table = self._table[:, :needed].copy()
+        if needed - matches > layout.SORTED_PAGE:
+            table[:, matches:] = sorted_table(table[:, matches:])
+        return Hits(table, matches, header[layout.NANOSECONDS])
+
+    def _launch_screened(self, request: Request) -> None:
+        self._launch(self._screened, request, 0, True)
+
+    def _scan(self, request: Request, kernel: Any = None, finish: bool = True) -> None:
+        """A launch finds up to THREADS matches. Later pages select from the keys it stored."""
+        kernel, offset = kernel or self._fused, 0
+        while offset + THREADS < request.k:
+            self._launch(kernel, request, offset)
+            kernel, offset = self._top_k, offset + THREADS
+        self._launch(kernel, request, offset, finish)
+
+    def _launch(self, kernel: Any, request: Request, offset: int = 0, finish: bool = False) -> None:
+        """The launch that finishes a search also walks the graph and stamps the result."""
+        _, norm, k, hops, now, decay, weight, hop, mask, episode, first, size, weighs = request
+        in_l2 = self._codes_in_l2 if kernel is self._screened else self._vectors_in_l2
+        layout.REQUEST.pack_into(
+            self._request, 0,
+            now, decay, weight, hop, LOG_OWN_FACTOR, first, norm, size, mask, episode, weighs,
+            hops * finish, min(k - offset, THREADS), offset, hops > 0 or k > THREADS,
+            size > in_l2, self._stamp * finish,
+        )  # fmt: skip
+        blocks = min(self._most_blocks, -(-size // _LEAST_ROWS_PER_BLOCK))
+        self._launcher.launch(
+            kernel, 1 if kernel is self._walk else blocks, THREADS, self._arguments
+        )
+
+    def _make_table(self, rows: int) -> None:
+        self._launcher.finish()  # An interrupted search may still be writing to the old one.
+        with self._store.device.use():
+            table = mapped_zeros(len(layout.COLUMNS) * rows, np.int64).reshape(-1, rows)
+        on_device = (self._device_query, self._shortlists, self._counters)
+        pointers = (*(array.data.ptr for array in on_device), address_of(self._header))
+        part = (layout.STORE_PART.size, *pointers, table.ctypes.data, rows)
+        self._table, self._table_rows = table, rows
+        layout.SEARCH_PART.pack_into(self._launcher.memory, *part)
+
+
+def _most_blocks(device: Device) -> int:
+    """The merge needs two ranks of every block's shortlist in one pass."""
+    return int(
+        min(cupy.cuda.Device(device.ordinal).attributes["MultiProcessorCount"], THREADS // 2)
+    )

@@ -1,0 +1,130 @@
+"""Keeps a card's copy of an index up to date, through `write.cu`."""
+
+import struct
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpunb.cuda.driver import mapped_zeros
+from gpunb.device import Device
+from gpunb.experiments.retrieval import layout
+from gpunb.experiments.retrieval.gpu.launcher import (
+    MOST_STAMPS,
+    Arguments,
+    Launcher,
+    address_of,
+    zero_bytes,
+)
+from gpunb.experiments.retrieval.ledger import Ledger
+from gpunb.experiments.retrieval.store import Store
+
+_CHANGE = struct.Struct("3Q6i")
+_BLOCK = struct.Struct("2Q2i")
+_MOST_CHANGES = 8192  # in a journal; after more, the ledger is copied whole
+_NO_ROW = -1
+_WARPS = 8
+
+
+class GpuStore(Store):
+    """A small change is one launch, which the host does not wait for: searches queue behind it."""
+
+    def __init__(self, dim: int, device: Device, screen: bool) -> None:
+        super().__init__(dim, device)
+        self.code_width = layout.code_width_of(dim) if screen else 0
+        self.codes = cupy.zeros((0, self.code_width), np.int8)
+        self.roundings = cupy.zeros((0, 2 if self.code_width else 0), np.float32)
+        self._scratch = [zero_bytes(0) for _ in layout.SCRATCH_BYTES]
+        self._copies = [cupy.zeros(array.shape, array.dtype) for array in self.ledger.arrays]
+        self._pool_sizes = (0, 0)
+
+        self.launcher = launcher = Launcher(device, self.width)
+        launcher.finish_before_freeing(self)
+        self._apply, self._place = launcher.kernels("write.cu", "apply", "place")
+        self._journal = mapped_zeros(2 * _MOST_CHANGES, np.int64).data
+        self._vector = mapped_zeros(self.width, np.float32)[:dim]
+        self._done = mapped_zeros(1, np.int64).data
+        self._addresses = tuple(map(address_of, (self._journal, self._vector.data, self._done)))
+        self._change = bytearray(_CHANGE.size)
+        self._change_arguments = Arguments(launcher.memory, self._change)
+        self._waiting_row, self._stamp = _NO_ROW, 0
+
+    def grow(self, room: int) -> None:
+        self.launcher.finish()
+        with self.device.use():
+            vectors, codes, roundings = (
+                self._longer(old, room) for old in (self.vectors, self.codes, self.roundings)
+            )
+            scratch = [zero_bytes(room * size) for size in layout.SCRATCH_BYTES]
+            cupy.cuda.get_current_stream().synchronize()
+        self._describe(vectors, codes, roundings, self._copies, scratch)
+
+    def write(self, rows: np.ndarray, vectors: Any) -> None:
+        with self.device.use():
+            values = cupy.ascontiguousarray(cupy.asarray(vectors), np.float32)
+            listed = cupy.asarray(rows, np.int64)
+            cupy.cuda.get_current_stream().synchronize()
+        block = bytearray(_BLOCK.pack(values.data.ptr, listed.data.ptr, len(rows), self.dim))
+        arguments = Arguments(self.launcher.memory, block)
+        self.launcher.launch(self._place, -(-len(rows) // _WARPS), 32 * _WARPS, arguments)
+        self.launcher.finish()
+
+    def write_one(self, row: int, vector: np.ndarray) -> None:
+        self.launcher.wait_for(self._stamp, self._done)
+        self._vector[:] = vector
+        self._waiting_row = row
+
+    def adopt(self, ledger: Ledger) -> None:
+        self.launcher.finish()
+        with self.device.use():
+            copies = [
+                copy if copy.shape == array.shape else cupy.empty(array.shape, array.dtype)
+                for copy, array in zip(self._copies, ledger.arrays, strict=True)
+            ]
+            self.ledger = ledger
+            for copy, array in zip(copies, ledger.arrays, strict=True):
+                copy.set(array)
+            cupy.cuda.get_current_stream().synchronize()
+        self._describe(self.vectors, self.codes, self.roundings, copies, self._scratch)
+        self._pool_sizes = (len(ledger.links.pool), len(ledger.episodes.pool))
+        ledger.forget_changes()
+
+    def flush(self) -> None:
+        ledger = self.ledger
+        rows, spans, neighbours, members = ledger.changes
+        if (
+            len(rows) + len(spans) + len(neighbours) + len(members) > _MOST_CHANGES
+            or (len(ledger.links.pool), len(ledger.episodes.pool)) != self._pool_sizes
+        ):
+            self.adopt(ledger)
+        spans_end = len(rows) + len(spans)
+        neighbours_end = spans_end + len(neighbours)
+        members_end = neighbours_end + len(members)
+        self.launcher.wait_for(self._stamp, self._done)
+        struct.pack_into(
+            f"{2 * members_end}q", self._journal, 0,
+            *rows, *spans, *neighbours, *members,
+            *rows.values(), *spans.values(), *neighbours.values(), *members.values(),
+        )  # fmt: skip
+        self._stamp = self._stamp % MOST_STAMPS + 1
+        _CHANGE.pack_into(
+            self._change, 0, *self._addresses,
+            len(rows), spans_end, neighbours_end, members_end, self._waiting_row, self._stamp,
+        )  # fmt: skip
+        self.launcher.launch(self._apply, 1, layout.THREADS, self._change_arguments)
+        self._waiting_row = _NO_ROW
+        ledger.forget_changes()
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        self.launcher.finish()
+        return super().read(rows)
+
+    def _describe(
+        self, vectors: Any, codes: Any, roundings: Any, copies: list[Any], scratch: list[Any]
+    ) -> None:
+        """An empty array is a null pointer."""
+        arrays = (vectors, codes, roundings, *copies, *scratch)
+        pointers = [array.data.ptr if array.size else 0 for array in arrays]
+        self.vectors, self.codes, self.roundings = vectors, codes, roundings
+        self._copies, self._scratch = copies, scratch
+        layout.STORE_PART.pack_into(self.launcher.memory, 0, *pointers)

@@ -1,0 +1,52 @@
+// Changes to an index. The host works them out; `Store` on a CPU is the reference.
+
+#include "layout.cuh"
+#include "encode.cuh"
+
+// Where the entries for each array end, in a journal of indices followed by as many values.
+struct Change {
+  const i64* journal;   // in host memory
+  const float* vector;  // in host memory
+  volatile i64* done;   // in host memory
+  int rows_end, spans_end, neighbours_end, members_end;
+  int row;  // that takes the vector; negative for none
+  int stamp;
+};
+
+// One block.
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    apply(const __grid_constant__ Memory memory, const __grid_constant__ Change change) {
+  float* vector = (float*)(memory.vectors + (i64)max(change.row, 0) * QUADS);
+  if (change.row >= 0)
+    for (int i = threadIdx.x; i < WIDTH; i += blockDim.x) vector[i] = change.vector[i];
+  // From the last thread down, since the first ones are busy with the vector.
+  for (int i = blockDim.x - 1 - threadIdx.x; i < change.members_end; i += blockDim.x) {
+    const i64 index = change.journal[i], value = change.journal[change.members_end + i];
+    if (i < change.rows_end) ((i64*)memory.rows)[index] = value;
+    else if (i < change.spans_end) ((i64*)memory.spans)[index] = value;
+    else if (i < change.neighbours_end) memory.neighbours[index] = value;
+    else memory.members[index] = value;
+  }
+  __syncthreads();
+  if (threadIdx.x == blockDim.x - 1) *change.done = change.stamp;  // The host may refill now.
+  if (change.row >= 0 && memory.codes && threadIdx.x < 32)
+    encode_vector(vector, memory.codes + (i64)change.row * PIECES, memory.roundings + change.row);
+}
+
+struct Block {
+  const float* vectors;  // [i * dim + column]
+  const i64* rows;
+  int count, dim;
+};
+
+// A warp for each vector. A lane encodes only the values that it has stored itself.
+extern "C" __global__ void place(const __grid_constant__ Memory memory,
+                                 const __grid_constant__ Block block) {
+  const i64 i = (blockIdx.x * blockDim.x + threadIdx.x) / 32;
+  if (i >= block.count) return;
+  const i64 row = block.rows[i];
+  float* vector = (float*)(memory.vectors + row * QUADS);
+  for (int column = threadIdx.x % 32; column < block.dim; column += 32)
+    vector[column] = block.vectors[i * block.dim + column];
+  if (memory.codes) encode_vector(vector, memory.codes + row * PIECES, memory.roundings + row);
+}

@@ -1,0 +1,131 @@
+"""Many short lists of rows in one pool, so that kernels can read them and one can change cheaply.
+
+A list's span is its (start, length). It has room up to the next power of two, and moves when it
+outgrows that. Rooms that fall empty are used again, so a steady stream needs no new memory.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+
+_LONGEST_PLAIN_SEARCH = 64
+
+
+class Lists:
+    """Single items go through memoryviews, which are several times faster at that than NumPy."""
+
+    def __init__(
+        self, count: int, owners: np.ndarray, items: np.ndarray, least_room: int, least_pool: int
+    ) -> None:
+        """`owners` must be ascending."""
+        lengths = np.bincount(owners, minlength=count)
+        powers = 2 ** np.ceil(np.log2(np.maximum(lengths, least_room))).astype(np.int64)
+        rooms = np.where(lengths > 0, powers, 0)
+        starts = np.cumsum(rooms) - rooms
+        self._used = int(rooms.sum())
+        self.spans = np.column_stack([starts, lengths])
+        self.pool = np.zeros(max(least_pool, self._used * 9 // 8), np.int32)
+        self.pool[slots_of(starts, lengths)] = items
+        # By flat index, the new values of the words that a copy of the arrays lacks.
+        self.changed_spans: dict[int, int] = {}
+        self.changed_slots: dict[int, int] = {}
+        self._least_room = least_room
+        self._rooms = rooms.astype(np.uint32).data
+        self._words, self._slots = self.spans.ravel().data, self.pool.data
+        self._empty_rooms: dict[int, list[int]] = defaultdict(list)
+
+    def __getitem__(self, owner: int) -> memoryview:
+        start = self._words[2 * owner]
+        return self._slots[start : start + self._words[2 * owner + 1]]
+
+    def span(self, owner: int) -> tuple[int, int]:
+        return self._words[2 * owner], self._words[2 * owner + 1]
+
+    def append(self, owner: int, item: int) -> int:
+        """Returns the item's position in its list."""
+        words, word = self._words, 2 * owner + 1
+        length = words[word]
+        if length == self._rooms[owner]:
+            self._move(owner, length)
+        slot = words[word - 1] + length
+        self._slots[slot] = self.changed_slots[slot] = item
+        words[word] = self.changed_spans[word] = length + 1
+        return length
+
+    def drop(self, owner: int, position: int) -> int:
+        """The list's last item takes that position, and is returned."""
+        words, word = self._words, 2 * owner + 1
+        start, last = words[word - 1], words[word] - 1
+        moved = self._slots[start + last]
+        self._slots[start + position] = self.changed_slots[start + position] = moved
+        words[word] = self.changed_spans[word] = last
+        if not last:
+            self._give_up_room(owner)
+        return moved
+
+    def discard(self, owner: int, item: int) -> None:
+        start, length = self._words[2 * owner], self._words[2 * owner + 1]
+        if length <= _LONGEST_PLAIN_SEARCH:
+            self.drop(owner, self._slots[start : start + length].tolist().index(item))
+        else:
+            self.drop(owner, int((self.pool[start : start + length] == item).argmax()))
+
+    def clear(self, owner: int) -> None:
+        self._words[2 * owner + 1] = self.changed_spans[2 * owner + 1] = 0
+        self._give_up_room(owner)
+
+    def forget_changes(self) -> None:
+        self.changed_spans.clear()
+        self.changed_slots.clear()
+
+    def _move(self, owner: int, length: int) -> None:
+        room = max(2 * length, self._least_room)
+        empty = self._empty_rooms[room]
+        start = empty.pop() if empty else self._new_room(room)
+        if length:
+            items = self[owner]
+            self._slots[start : start + length] = items
+            self.changed_slots.update(enumerate(items, start))
+            self._give_up_room(owner)
+        self._words[2 * owner] = self.changed_spans[2 * owner] = start
+        self._rooms[owner] = room
+
+    def _new_room(self, room: int) -> int:
+        start = self._used
+        if start + room > len(self.pool):
+            pool = np.concatenate([self.pool, np.zeros(room + start // 2, np.int32)])
+            self.pool, self._slots = pool, pool.data
+        self._used += room
+        return start
+
+    def _give_up_room(self, owner: int) -> None:
+        if room := self._rooms[owner]:
+            self._empty_rooms[room].append(self._words[2 * owner])
+            self._rooms[owner] = 0
+
+
+class Groups(Lists):
+    """Each row is in one list at most, and leaves it without a search."""
+
+    SLOTS_PER_ROW = 4
+
+    def __init__(self, count: int, groups: np.ndarray, rows: np.ndarray, room: int) -> None:
+        order = np.argsort(groups, kind="stable")
+        groups, rows = groups[order], rows[order]
+        super().__init__(count, groups, rows, 1, self.SLOTS_PER_ROW * room)
+        positions = np.zeros(room, np.int32)
+        positions[rows] = slots_of(np.zeros(count, np.int64), self.spans[:, 1])
+        self._positions = positions.data
+
+    def join(self, group: int, row: int) -> None:
+        self._positions[row] = self.append(group, row)
+
+    def leave(self, group: int, row: int) -> None:
+        position = self._positions[row]
+        self._positions[self.drop(group, position)] = position
+
+
+def slots_of(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The concatenation of `range(start, start + length)` for each pair."""
+    before = np.cumsum(lengths) - lengths
+    return np.repeat(starts - before, lengths) + np.arange(lengths.sum())

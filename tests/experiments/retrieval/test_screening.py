@@ -1,0 +1,146 @@
+"""Searches through the int8 copy, single and in batches, against the full float32 scan."""
+
+import numpy as np
+import pytest
+
+from gpunb.experiments.retrieval import MemoryIndex, codes
+
+
+def one_outlier_dimension(rng, shape):
+    vectors = rng.standard_normal(shape)
+    vectors[:, 5] += 300
+    return vectors
+
+
+def about(centres, spread):
+    def draw(rng, shape):
+        middles = rng.standard_normal((centres, shape[1]))[rng.integers(0, centres, shape[0])]
+        return middles + spread * rng.standard_normal(shape)
+
+    return draw
+
+
+KINDS = {
+    "random": lambda rng, shape: rng.standard_normal(shape),
+    "tight clusters": about(5, 0.02),
+    "near-duplicates": about(2, 1e-6),
+    "duplicates": about(3, 0),
+    "one outlier dimension": one_outlier_dimension,
+    "sparse": lambda rng, shape: np.eye(shape[1])[rng.integers(0, shape[1], shape[0])],
+}
+OPTIONS = [
+    {},
+    {"k": 1, "hops": 2, "decay_per_second": 0.005},
+    {"k": 33, "modality": "audio", "decay_per_second": 0.005},
+    {"k": 128, "hops": 1, "hop_factor": 0.1},
+    {"episode": 1, "hops": 2, "hop_factor": 0.1},
+    {"decay_per_second": 1e4},
+]
+
+
+def build(device, kind, count, dim, queries=2):
+    """The last query points away from the memories, so that its best cosines may be negative."""
+    rng = np.random.default_rng(count)
+    vectors = KINDS[kind](rng, (count + queries, dim))
+    vectors[-1] *= -1
+    facts = {
+        "timestamp": rng.integers(0, 100, count),
+        "importance": rng.choice([0, 1, 1, 1, 1.1], count),
+        "modality": rng.integers(0, 3, count),
+        "episode": rng.integers(0, 2, count),
+    }
+    index = MemoryIndex(dim, device=device)
+    for part in (slice(-3), slice(-3, None)):
+        index.add(vectors[:count][part], **{name: facts[name][part] for name in facts})
+    index.remove(range(1, count, 500))
+    return index, 3 * vectors[count:]
+
+
+def assert_as_full_scan(hits, index, query, options):
+    expected = index.search_in_stages(query, **options)[0]
+    assert len(hits) == len(expected)
+    np.testing.assert_array_equal(hits._table, expected._table)
+
+
+@pytest.fixture
+def always_screen(monkeypatch):
+    from gpunb.experiments.retrieval.gpu.search import GpuSearch
+
+    monkeypatch.setattr(GpuSearch, "screens", lambda *_: True)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_the_bounds_keep_every_match(kind):
+    index, queries = build("cpu", kind, 2000, 96)
+    vectors, rows = index._store.vectors[:2000].copy(), index._store.ledger.rows[:2000]
+    vectors[~vectors.any(axis=1)] = 1
+    for query in queries:
+        request = index._request(query, now=100, decay_per_second=0.005)
+        kept = codes.contenders(vectors, rows, request)
+        hits = index.search(query, now=100, decay_per_second=0.005)
+        assert set(hits.ids) <= set(kept)
+        assert kind != "random" or len(kept) < 30
+
+
+@pytest.mark.gpu
+@pytest.mark.sanitize
+@pytest.mark.parametrize("dim", [65, 768])
+def test_the_cards_codes_match_numpy(dim):
+    index, _ = build("gpu", "random", 99, dim)
+    store = index._store
+    store.launcher.finish()
+    expected, scales, errors = codes.encode(store.vectors[:99].get())
+    found, (found_scales, found_errors) = store.codes[:99].get(), store.roundings[:99].get().T
+    np.testing.assert_array_equal(found[:, : store.width], expected)
+    assert not found[:, dim:].any()
+    np.testing.assert_allclose(found_scales, scales, rtol=1e-6)
+    np.testing.assert_allclose(found_errors, errors * 1.001, rtol=1e-4)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("kind", "count", "dim"),
+    [
+        pytest.param("random", 4, 65, marks=pytest.mark.sanitize),
+        pytest.param("random", 9001, 65, marks=pytest.mark.sanitize),
+        pytest.param("tight clusters", 4500, 961, marks=pytest.mark.sanitize),
+        ("random", 7001, 3072),
+        *((kind, 20_001, 768) for kind in KINDS),
+        ("random", 700_001, 65),
+        ("near-duplicates", 700_001, 65),
+    ],
+)
+def test_screening_changes_no_bit(always_screen, kind, count, dim):
+    index, queries = build("gpu", kind, count, dim)
+    for options in OPTIONS:
+        options = {"now": 100, **options}
+        for query in queries:
+            assert_as_full_scan(index.search(query, **options), index, query, options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "dim", "queries"),
+    [
+        pytest.param("random", 4, 65, 9, marks=pytest.mark.sanitize),
+        pytest.param("random", 1001, 65, 33, marks=pytest.mark.sanitize),
+        ("random", 300, 65, 257),
+        ("random", 300, 24, 9),
+        ("random", 1500, 961, 9),
+        *((kind, 2001, 768, 9) for kind in KINDS),
+        ("random", 70_001, 65, 9),
+    ],
+)
+def test_a_batch_answers_as_single_searches_do(device, kind, count, dim, queries):
+    index, queries = build(device, kind, count, dim, queries)
+    for options in OPTIONS:
+        options = {"now": 100, **options}
+        batch = index.search_batch(queries, **options)
+        for hits, query in zip(batch, queries, strict=True):
+            assert_as_full_scan(hits, index, query, options)
+
+
+def test_empty_batches_and_empty_indexes(device):
+    index = MemoryIndex(3, device=device)
+    assert [len(hits) for hits in index.search_batch(np.eye(3))] == [0, 0, 0]
+    index.add(np.eye(3))
+    assert index.search_batch([]) == []
