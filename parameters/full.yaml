@@ -10,6 +10,12 @@ cases:
   - notebook: retrieval
     preset: sample
     parameters: {device: gpu}
+  - notebook: retrieval_realtime
+    preset: av
+    parameters: {device: gpu}
+  - notebook: retrieval_realtime
+    preset: speed
+    parameters: {device: gpu}
   - notebook: timer_accuracy
     parameters: {device: gpu}
   - notebook: comparison_quality

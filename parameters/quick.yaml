@@ -4,6 +4,8 @@ cases:
   - notebook: retrieval
   - notebook: retrieval
     preset: sample
+  - notebook: retrieval_realtime
+    preset: small
   - notebook: boosting
   - notebook: interference
     preset: small

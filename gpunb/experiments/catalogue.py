@@ -14,6 +14,7 @@ from gpunb.experiments.comparison_quality import charts as comparison_quality
 from gpunb.experiments.default_charts import default_charts
 from gpunb.experiments.interference.study import summary as interference
 from gpunb.experiments.retrieval import charts as retrieval
+from gpunb.experiments.retrieval.realtime import summary as realtime
 from gpunb.experiments.scheduling.study import summary as scheduling
 from gpunb.experiments.timer_accuracy import charts as timer_accuracy
 from gpunb.record import Runs
@@ -25,12 +26,14 @@ _CHARTS: dict[tuple[str, int], Callable[[Runs], Charts]] = {
     ("comparison_quality", 1): comparison_quality.summary_charts,
     ("interference", 1): interference.summary_charts,
     ("retrieval", 1): retrieval.summary_charts,
+    ("retrieval_realtime", 1): realtime.summary_charts,
     ("scheduling", 1): scheduling.summary_charts,
     ("timer_accuracy", 1): timer_accuracy.summary_charts,
 }
 _TABLES = {
     ("boosting", 1): boosting_tables.summary_tables,
     ("interference", 1): interference.summary_tables,
+    ("retrieval_realtime", 1): realtime.summary_tables,
     ("scheduling", 1): scheduling.summary_tables,
 }
 # Each takes the source that the user named, if any, and says what it did.

@@ -16,7 +16,9 @@ _MOST_BARS = 20
 
 
 def latency_chart(
-    latency: pd.DataFrame, bytes_per_second: float | None = None
+    latency: pd.DataFrame,
+    bytes_per_second: float | None = None,
+    title: str = "One search, host to host",
 ) -> alt.TopLevelMixin:
     data = _microseconds(latency, "contender")
     names = data["contender"].tolist()
@@ -30,15 +32,20 @@ def latency_chart(
         base.mark_line().encode(color=series["color"]),
         base.mark_point(filled=True, size=55, opacity=1).encode(**series),
     ]
-    details = [_workload(latency)]
     if bytes_per_second:
-        floor = data[["n"]].drop_duplicates()
-        floor["time"] = floor["n"] * latency["dim"].iloc[0] * 4 / bytes_per_second * 1e6
-        layers.append(
-            alt.Chart(floor).mark_line(color="#888888", strokeDash=[4, 4]).encode(x=x, y=y)
-        )
-        details.append("dashed: reading the matrix once")
-    return alt.layer(*layers, title=charts.title("One search, host to host", latency, *details))
+        layers.append(_limits(data, x, y, latency["dim"].iloc[0] / bytes_per_second * 1e6))
+    return alt.layer(*layers, title=charts.title(title, latency, _workload(latency)))
+
+
+def _limits(data: pd.DataFrame, x: alt.X, y: alt.Y, time_of_codes: float) -> alt.Chart:
+    """The time to read every memory once, as float32 and as int8."""
+    sizes = data[["n"]].drop_duplicates().sort_values("n")
+    floors = pd.concat(
+        sizes.assign(time=sizes["n"] * size * time_of_codes, limit=f"reading {name}")
+        for name, size in (("float32", 4), ("int8", 1))
+    )
+    dashes = alt.StrokeDash("limit:N", title=None).scale(range=[[6, 4], [2, 3]])
+    return alt.Chart(floors).mark_line(color="#888888").encode(x=x, y=y, strokeDash=dashes)
 
 
 def stage_chart(stages: pd.DataFrame) -> alt.Chart:

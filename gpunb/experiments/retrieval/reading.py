@@ -16,7 +16,7 @@ def latency_table(latency: pd.DataFrame) -> pd.DataFrame:
             "p50 (µs)": (rows["median"] * 1e6).round(1),
             "p99 (µs)": (rows["p99"] * 1e6).round(1),
             "queries/s": (1 / rows["mean"]).round().astype(int),
-            "matrix read (GB/s)": (rows["bytes_per_second"] / 1e9).round(1),
+            "float32 matrix ÷ p50 (GB/s)": (rows["bytes_per_second"] / 1e9).round(1),
             f"p50 ÷ {OURS}'s": rows["median"].div(ours, level="n").round(2),
         }
     )
@@ -65,6 +65,6 @@ def reading(latency: pd.DataFrame, recall: pd.DataFrame, bytes_per_second: float
                 line += f" ({peers[name] / own.iloc[1]:.2f}× against the walk)"
         if bytes_per_second:
             share = rows.set_index("contender")["bytes_per_second"][OURS] / bytes_per_second
-            line += f". The matrix was read at {share:.0%} of the card's bandwidth"
+            line += f". The card needs {share:.2f}× as long just to read the float32 matrix"
         lines.append(line + ".")
     return "\n".join(lines)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from gpunb.experiments.retrieval import MemoryIndex, codes
+from gpunb.experiments.retrieval.brute_force import NEAR_TIE, Truth, exact_cosines
 
 
 def one_outlier_dimension(rng, shape):
@@ -144,3 +145,15 @@ def test_empty_batches_and_empty_indexes(device):
     assert [len(hits) for hits in index.search_batch(np.eye(3))] == [0, 0, 0]
     index.add(np.eye(3))
     assert index.search_batch([]) == []
+
+
+@pytest.mark.gpu
+def test_real_embeddings(always_screen, outside_data):
+    with np.load(outside_data / "embeddings" / "wordnet-minilm.npz") as archive:
+        vectors, queries = archive["vectors"], archive["queries"]
+    index = MemoryIndex(vectors.shape[1], device="gpu")
+    index.add(vectors, timestamp=0)
+    batch, cosines = index.search_batch(queries), exact_cosines(vectors, queries)
+    for query, in_batch, true_cosines in zip(queries, batch, cosines, strict=True):
+        for hits in (index.search(query), in_batch):
+            assert Truth(true_cosines, 10).recall(hits.ids, NEAR_TIE) == 1

@@ -1,0 +1,210 @@
+"""Who runs the loop. Each holds the latest n memories, and knows the decay and the episodes."""
+
+import importlib.util
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from gpunb.device import Device
+from gpunb.experiments.retrieval.benchmark import OURS
+from gpunb.experiments.retrieval.index import MemoryIndex
+from gpunb.experiments.retrieval.realtime.workload import EPISODE, GRAPHS
+from gpunb.experiments.retrieval.realtime.world import World
+from gpunb.experiments.retrieval.vectors import to_host
+
+
+class Contender(ABC):
+    """Host arrays in, ids and scores on the host out."""
+
+    name: str
+
+    @abstractmethod
+    def search(self, query: np.ndarray, now: float, episode: int | None) -> Any: ...
+
+    @abstractmethod
+    def search_batch(self, queries: np.ndarray, now: float) -> Any: ...
+
+    @abstractmethod
+    def insert(self, id_: int, vector: np.ndarray, timestamp: float, modality: int) -> None: ...
+
+    @abstractmethod
+    def ids_in(self, answer: Any, oldest: int, episode: int | None) -> np.ndarray:
+        """This is not timed."""
+
+
+class Ours(Contender):
+    name = OURS
+
+    def __init__(
+        self, world: World, graph: str = "full", hops: int = 0, vectors: Any = None
+    ) -> None:
+        n, self._world, self._hops = world.n, world, hops
+        self._hop_factor = float(world.workload.hop_factor)
+        self.index = MemoryIndex(world.dim, device=world.device, capacity=n, links=GRAPHS[graph])
+        self.index.add(
+            world.vectors[:n] if vectors is None else vectors,
+            timestamp=world.timestamps[:n],
+            modality=world.modalities[:n],
+            episode=world.episode_of(np.arange(n)),
+        )
+
+    def search(self, query: np.ndarray, now: float, episode: int | None) -> Any:
+        return self.index.search(
+            query,
+            k=self._world.k,
+            now=now,
+            decay_per_second=self._world.decay,
+            hops=self._hops,
+            hop_factor=self._hop_factor,
+            episode=episode,
+        )
+
+    def search_batch(self, queries: np.ndarray, now: float) -> Any:
+        world = self._world
+        return self.index.search_batch(queries, k=world.k, now=now, decay_per_second=world.decay)
+
+    def insert(self, id_: int, vector: np.ndarray, timestamp: float, modality: int) -> None:
+        episode = self._world.episode_of(id_)
+        self.index.add(vector, timestamp=timestamp, modality=modality, episode=episode)
+
+    def ids_in(self, answer: Any, oldest: int, episode: int | None) -> np.ndarray:
+        return np.asarray(answer.ids)
+
+
+class Peer(Contender):
+    """A ring of unit float32 rows, with decay × timestamp for each. It has no graph."""
+
+    def __init__(self, world: World) -> None:
+        self._n, self._k, self._decay = world.n, world.k, world.decay
+        self._xp = world.device.xp
+        matrix = self._xp.empty((world.n, world.dim), np.float32)
+        for block, rows in world.unit_blocks(world.n):
+            matrix[block] = rows
+        logs = self._xp.asarray(world.decay * world.timestamps[: world.n], np.float32)
+        world.device.synchronize()
+        self._hold(matrix, logs)
+        last = world.n - 1  # Writing it again changes nothing, and loads the kernels of `insert`.
+        self.insert(last, to_host(matrix[last]).copy(), float(world.timestamps[last]), 0)
+
+    def search(self, query: np.ndarray, now: float, episode: int | None) -> Any:
+        if episode is None:
+            return self._best(query, self._matrix, self._logs, now, self._k)
+        first, size = episode * len(EPISODE) % self._n, len(EPISODE)
+        wraps = first + size > self._n
+        rows = np.arange(first, first + size) % self._n if wraps else slice(first, first + size)
+        return self._best(query, self._matrix[rows], self._logs[rows], now, min(self._k, size))
+
+    def search_batch(self, queries: np.ndarray, now: float) -> Any:
+        return zip(*self._best(queries, self._matrix, self._logs, now, self._k), strict=True)
+
+    def insert(self, id_: int, vector: np.ndarray, timestamp: float, modality: int) -> None:
+        self._put(id_ % self._n, vector / np.linalg.norm(vector), self._decay * timestamp)
+
+    def ids_in(self, answer: Any, oldest: int, episode: int | None) -> np.ndarray:
+        rows, scores = answer
+        rows = rows[np.argsort(-scores, kind="stable")]
+        return (
+            oldest + (rows - oldest) % self._n if episode is None else episode * len(EPISODE) + rows
+        )
+
+    def _hold(self, matrix: Any, logs: Any) -> None:
+        self._matrix, self._logs = matrix, logs
+
+    def _put(self, row: int, vector: np.ndarray, log: float) -> None:
+        self._matrix[row], self._logs[row] = self._xp.asarray(vector), log
+
+    @abstractmethod
+    def _best(self, queries: np.ndarray, matrix: Any, logs: Any, now: float, k: int) -> Any:
+        """Rows and scores, for one query or for each of several."""
+
+
+class Arrays(Peer):
+    def __init__(self, world: World) -> None:
+        self.name = "CuPy" if world.device.is_gpu else "NumPy"
+        super().__init__(world)
+
+    def _best(self, queries: np.ndarray, matrix: Any, logs: Any, now: float, k: int) -> Any:
+        xp = self._xp
+        scores = (xp.asarray(queries) @ matrix.T) * xp.exp(logs - self._decay * now)
+        rows = xp.argpartition(scores, len(logs) - k, axis=-1)[..., -k:]
+        return to_host(rows).copy(), to_host(xp.take_along_axis(scores, rows, axis=-1))
+
+
+class PyTorch(Peer):
+    name = "PyTorch"
+
+    def _hold(self, matrix: Any, logs: Any) -> None:
+        import torch
+
+        self._torch = torch
+        self._matrix, self._logs = torch.from_dlpack(matrix), torch.from_dlpack(logs)
+        self._where = self._matrix.device
+
+    def _put(self, row: int, vector: np.ndarray, log: float) -> None:
+        self._matrix[row], self._logs[row] = self._torch.from_numpy(vector), log
+
+    def _best(self, queries: np.ndarray, matrix: Any, logs: Any, now: float, k: int) -> Any:
+        torch = self._torch
+        uploaded = torch.from_numpy(queries).to(self._where)
+        cosines = torch.mv(matrix, uploaded) if queries.ndim == 1 else uploaded @ matrix.T
+        scores, rows = torch.topk(cosines * torch.exp(logs - self._decay * now), k)
+        return rows.cpu().numpy(), scores.cpu().numpy()
+
+
+class Faiss(Peer):
+    """FAISS has no weights. Each row is scaled by its weight at time 0, which ranks alike."""
+
+    name = "FAISS"
+
+    def _hold(self, matrix: Any, logs: Any) -> None:
+        import faiss
+
+        self._faiss = faiss
+        self._resources = None if self._xp is np else faiss.StandardGpuResources()
+        matrix *= self._xp.exp(logs)[:, None]
+        super()._hold(matrix, logs)
+
+    def _put(self, row: int, vector: np.ndarray, log: float) -> None:
+        super()._put(row, vector * np.float32(math.exp(log)), log)
+
+    def _best(self, queries: np.ndarray, matrix: Any, logs: Any, now: float, k: int) -> Any:
+        faiss, several = self._faiss, np.atleast_2d(queries)
+        if self._resources is None:
+            scores, rows = faiss.knn(several, matrix, k, faiss.METRIC_INNER_PRODUCT)
+        else:
+            scores, rows = self._on_gpu(several, matrix, k)
+        scores *= math.exp(-self._decay * now)
+        return (rows, scores) if queries.ndim > 1 else (rows[0], scores[0])
+
+    def _on_gpu(self, queries: np.ndarray, matrix: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """Its `knn_gpu` would upload the matrix for every query."""
+        faiss, call = self._faiss, self._faiss.GpuDistanceParams()
+        scores, rows = (np.empty((len(queries), k), kind) for kind in (np.float32, np.int64))
+        call.metric, call.k, call.dims = faiss.METRIC_INNER_PRODUCT, k, matrix.shape[1]
+        call.vectors, call.numVectors = (
+            faiss.cast_integer_to_float_ptr(matrix.data.ptr),
+            len(matrix),
+        )
+        call.queries, call.numQueries = faiss.swig_ptr(queries), len(queries)
+        call.outDistances, call.outIndices = faiss.swig_ptr(scores), faiss.swig_ptr(rows)
+        self._xp.cuda.get_current_stream().synchronize()
+        faiss.bfKnn(self._resources, call)
+        return scores, rows
+
+
+def installed_peers(device: Device) -> list[type[Peer]]:
+    """Those that can run on this kind of device."""
+    peers: list[type[Peer]] = [Arrays]
+    if importlib.util.find_spec("torch"):
+        import torch
+
+        if not device.is_gpu or torch.cuda.is_available():
+            peers = [PyTorch]
+    if importlib.util.find_spec("faiss"):
+        import faiss
+
+        if not device.is_gpu or hasattr(faiss, "StandardGpuResources"):
+            peers.append(Faiss)
+    return peers

@@ -1,0 +1,101 @@
+"""Sampled answers against a float64 brute force, which shares no code with any contender."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gpunb.experiments.retrieval.brute_force import NEAR_TIE
+from gpunb.experiments.retrieval.hits import Hits
+from gpunb.experiments.retrieval.realtime.contenders import Contender
+from gpunb.experiments.retrieval.realtime.workload import EPISODE
+from gpunb.experiments.retrieval.realtime.world import World
+from gpunb.experiments.retrieval.vectors import to_host
+
+_TEXT_AND_AUDIO = {0, 1}
+
+
+class Answer(NamedTuple):
+    query: int
+    now: float
+    oldest: int  # the lowest id that the contender held
+    episode: int | None
+    found: Any
+
+
+def sample_of(count: int, most: int) -> set[int]:
+    """Evenly spread, from the first to the last."""
+    return set(np.linspace(0, count - 1, min(most, count)).round().astype(int).tolist())
+
+
+def judge(contender: Contender, world: World, answers: list[Answer]) -> pd.DataFrame:
+    """One row of means. An answer is `exact` if it has the true best, in the true order."""
+    rows = []
+    for answer, best in zip(answers, _best_scores(world, answers), strict=True):
+        ids = contender.ids_in(answer.found, answer.oldest, answer.episode)
+        best = best[best > -np.inf]
+        scores = _scores_of(world, answer, ids)
+        distinct = scores[np.unique(ids, return_index=True)[1]]
+        is_whole = len(ids) == len(distinct) == len(best)
+        row = {
+            "recall": min(1, (distinct >= best[-1] - NEAR_TIE).sum() / len(best)),
+            "exact": is_whole and bool((abs(scores - best) <= NEAR_TIE).all()),
+        }
+        rows.append(row | _usefulness(world, answer, ids))
+    means = pd.DataFrame(rows, dtype=float).mean().to_frame().T
+    ages = [answer.now - world.timestamps[answer.oldest] for answer in answers]
+    return means.assign(checked=len(answers), oldest_weight=np.exp(-world.decay * min(ages)))
+
+
+def _usefulness(world: World, answer: Answer, ids: np.ndarray) -> dict[str, float]:
+    found = dict.fromkeys(("precision", "hit", "neighbours", "all_modalities"), np.nan)
+    if world.labels is not None and world.query_labels is not None:
+        is_relevant = world.labels[ids] == world.query_labels[answer.query]
+        has_episodes = world.workload.has_episodes
+        found["precision"] = is_relevant[: len(EPISODE) if has_episodes else None].mean()
+        if has_episodes:
+            found["hit"] = set(world.modalities[ids[is_relevant]]) >= _TEXT_AND_AUDIO
+    if isinstance(answer.found, Hits):
+        related = answer.found.related.ids
+        held = np.bincount(world.modalities[answer.oldest : answer.oldest + world.n])
+        met = set(world.modalities[np.concatenate([ids, related])])
+        found |= {"neighbours": len(related), "all_modalities": len(met) == np.count_nonzero(held)}
+    return found
+
+
+def _best_scores(world: World, answers: list[Answer]) -> np.ndarray:
+    """Shape (answers, k), falling, and −inf where fewer qualify."""
+    xp = world.device.xp
+    queries = xp.asarray(_unit(world.queries[[answer.query for answer in answers]]))
+    facts = np.array([(answer.now, *_ids_in_scope(world, answer)) for answer in answers])
+    now, first, end = xp.asarray(np.ascontiguousarray(facts.T))[:, :, None]
+    best = xp.full((len(answers), world.k), -np.inf)
+    for block, rows in world.unit_blocks(int(facts[:, 2].max())):
+        ids, ages = xp.arange(block.start, block.stop), now - xp.asarray(world.timestamps[block])
+        scores = _weighted(xp, queries @ rows.T, ages, world.decay)
+        scores = xp.where((ids >= first) & (ids < end), scores, -np.inf)
+        best = xp.sort(xp.concatenate([best, scores], axis=1), axis=1)[:, -world.k :]
+    return to_host(best)[:, ::-1]
+
+
+def _scores_of(world: World, answer: Answer, ids: np.ndarray) -> np.ndarray:
+    rows = _unit(to_host(world.vectors[world.device.xp.asarray(ids)]))
+    cosines = rows @ _unit(world.queries[answer.query])
+    scores = _weighted(np, cosines, answer.now - world.timestamps[ids], world.decay)
+    first, end = _ids_in_scope(world, answer)
+    return np.where((ids >= first) & (ids < end), scores, -np.inf)
+
+
+def _ids_in_scope(world: World, answer: Answer) -> tuple[int, int]:
+    if answer.episode is None:
+        return answer.oldest, answer.oldest + world.n
+    return answer.episode * len(EPISODE), (answer.episode + 1) * len(EPISODE)
+
+
+def _weighted(xp: Any, cosines: Any, ages: Any, decay: float) -> Any:
+    return xp.where(cosines > 0, cosines * xp.exp(-decay * xp.maximum(ages, 0)), cosines)
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    rows = rows.astype(np.float64)
+    return rows / np.linalg.norm(rows, axis=-1, keepdims=True)

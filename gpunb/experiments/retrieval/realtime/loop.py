@@ -1,0 +1,102 @@
+"""One paced loop: in each frame, its queries and then its insertions."""
+
+import contextlib
+import gc
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import psutil
+
+from gpunb.experiments.retrieval.realtime.contenders import Contender
+from gpunb.experiments.retrieval.realtime.judging import Answer, sample_of
+from gpunb.experiments.retrieval.realtime.pacing import waiter
+from gpunb.experiments.retrieval.realtime.workload import Point
+from gpunb.experiments.retrieval.realtime.world import World
+
+WARM_UP_QUERIES = 20
+_MEMORY_SAMPLES = 11
+
+
+class Trace(NamedTuple):
+    queries: pd.DataFrame  # a frame's lateness is on each of its rows, its insertions on the last
+    memory: pd.DataFrame
+    answers: list[Answer]
+
+
+def drive(contender: Contender, world: World, point: Point, seconds: float) -> Trace:
+    """Frame f is due at f / rate, whatever came before. A late one runs at once."""
+    workload, clock, search = world.workload, time.perf_counter, contender.search
+    frames, inserts = workload.frames(seconds), workload.inserts_per_frame
+    firsts = np.searchsorted(world.frame_of_query, np.arange(frames + 1)).tolist()
+    count = firsts[-1]
+    queries, episodes = list(world.queries[:count]), episodes_asked(world, point.scope)
+    arrivals = list(arrivals_of(world, frames * inserts))
+    sampled, watched = sample_of(count, workload.checked), sample_of(frames, _MEMORY_SAMPLES)
+    times = np.full((4, count), np.nan)
+    lateness, latency, on_gpu, inserting = (row.data for row in times)
+    answers, memory = [], []
+    wait_until = waiter(point.wait, point.keepalive, world.device)
+    with without_collector():
+        _memory_in_use(world)
+        for _ in range(WARM_UP_QUERIES):
+            search(queries[0], 0.0, episodes[0])
+        start = clock()
+        for frame in range(frames):
+            due = start + frame / workload.rate
+            wait_until(due)
+            late = clock() - due
+            for i in range(firsts[frame], firsts[frame + 1]):
+                began = clock()
+                found = search(queries[i], began - start, episodes[i])
+                latency[i], lateness[i] = clock() - began, late
+                on_gpu[i] = getattr(found, "gpu_seconds", None) or np.nan
+                if i in sampled:
+                    oldest = world.oldest_at(frame)
+                    answers.append(Answer(i, began - start, oldest, episodes[i], found))
+            if inserts:
+                began = clock()
+                for arrival in arrivals[frame * inserts : (frame + 1) * inserts]:
+                    contender.insert(*arrival)
+                inserting[i] = (clock() - began) / inserts
+            if frame in watched:
+                memory.append((frame, *_memory_in_use(world)))
+    # Tenths of a microsecond: more digits would only make the record larger.
+    table = pd.DataFrame(times.T.round(7), columns=["lateness", "latency", "gpu", "insert"])
+    return Trace(
+        table.assign(frame=world.frame_of_query[:count]),
+        pd.DataFrame(memory, columns=["frame", "host_bytes", "gpu_bytes"]),
+        answers,
+    )
+
+
+def episodes_asked(world: World, scope: str) -> list[int | None]:
+    if scope == "all" or world.query_labels is None:
+        return [None] * len(world.queries)
+    return list(world.query_labels.tolist())
+
+
+def arrivals_of(world: World, count: int) -> Iterator[tuple[int, np.ndarray, float, int]]:
+    new = slice(world.n, world.n + count)
+    facts = world.timestamps[new].tolist(), world.modalities[new].tolist()
+    return zip(range(new.start, new.stop), world.arrivals[:count], *facts, strict=True)
+
+
+@contextlib.contextmanager
+def without_collector() -> Iterator[None]:
+    """A pass of Python's cycle collector over a notebook's objects takes many frames."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _memory_in_use(world: World) -> tuple[int, int]:
+    """As the system and the driver see it, so that no leak can hide."""
+    free, total = world.device.xp.cuda.runtime.memGetInfo() if world.device.is_gpu else (0, 0)
+    return psutil.Process().memory_info().rss, total - free

@@ -1,0 +1,97 @@
+"""Measures a workload at each of its sizes, and stores what it sees in a run."""
+
+import gc
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from gpunb.device import Device, resolve_device
+from gpunb.errors import InputError
+from gpunb.experiments.retrieval.index import MemoryIndex
+from gpunb.experiments.retrieval.realtime.back_to_back import BATCH, Race
+from gpunb.experiments.retrieval.realtime.contenders import Contender, Ours, installed_peers
+from gpunb.experiments.retrieval.realtime.judging import judge
+from gpunb.experiments.retrieval.realtime.loop import drive
+from gpunb.experiments.retrieval.realtime.workload import Point, Workload
+from gpunb.experiments.retrieval.realtime.world import World, users_corpus
+from gpunb.record import Run
+
+_USABLE_SHARE = 0.9
+
+
+class Study:
+    def __init__(self, workload: Workload, device: str | Device) -> None:
+        self.workload, self.device = workload, resolve_device(device)
+        self.own = users_corpus(workload)
+        self.dim = self.own.dim if self.own else workload.dim
+        self._peers = installed_peers(self.device) if workload.peer_seconds else []
+        self.footprints = pd.DataFrame(map(self._footprint, sorted(set(workload.sizes))))
+        self.sizes = self.footprints["n"][self.footprints["fits"]].tolist()
+        if not self.sizes:
+            raise InputError(f"None of the sizes fits on {self.device}. Choose smaller ones.")
+
+    def pace(self, run: Run) -> None:
+        """Adds the tables "queries", "memory" and "answers"."""
+        workload = self.workload
+        for world in self._worlds():
+            for point in workload.points(world.n):
+                self._loop(
+                    run, Ours(world, point.graph, point.hops), world, point, workload.seconds
+                )
+                self._release()
+                if (point.graph, point.hops) != (workload.graphs[0], workload.hops[0]):
+                    continue
+                plain = point._replace(graph="no graph", hops=0)
+                for peer in self._peers:
+                    self._loop(run, peer(world), world, plain, workload.peer_seconds)
+                    self._release()
+
+    def race(self, run: Run) -> None:
+        """Adds the tables "back_to_back" and "raced_answers"."""
+        for world in self._worlds():
+            race = Race(world, self._peers)
+            race.run()
+            for axes, measurement in race.measurements():
+                run.add("back_to_back", measurement, **self._axes(world), **axes)
+            for axes, judgement in race.judgements():
+                run.add("raced_answers", judgement, **self._axes(world), **axes)
+            del race
+
+    def _loop(
+        self, run: Run, contender: Contender, world: World, point: Point, seconds: float
+    ) -> None:
+        trace = drive(contender, world, point, seconds)
+        axes = self._axes(world) | point._asdict() | {"contender": contender.name}
+        schedule = {"rate": self.workload.rate, "budget": self.workload.budget(world.n)}
+        run.add("queries", trace.queries, **axes, **schedule)
+        run.add("memory", trace.memory, **axes)
+        run.add("answers", judge(contender, world, trace.answers), **axes)
+
+    def _worlds(self) -> Iterator[World]:
+        with self.device.use():
+            for n in self.sizes:
+                self._release()
+                yield World(self.workload, n, self.device, self.own)
+
+    def _axes(self, world: World) -> dict[str, Any]:
+        corpus = self.own.name if self.own else self.workload.corpus
+        return {"corpus": corpus, "dim": world.dim, "k": self.workload.k, "n": world.n}
+
+    def _footprint(self, n: int) -> dict[str, Any]:
+        """Beside the index lie the vectors that it is made from, and in a race its peers."""
+        estimate = MemoryIndex.estimate_memory(n, self.dim, device=self.device)
+        matrix = estimate.parts["vectors"]
+        needed = estimate.total + (matrix if self.own else matrix // 2)
+        if self.workload.back_to_back:
+            needed += (len(self._peers) + 1) * matrix + 3 * 4 * BATCH * n
+        return {"n": n, **estimate.parts, "fits": needed < _USABLE_SHARE * estimate.available}
+
+    def _release(self) -> None:
+        """CuPy and PyTorch each keep what they have freed from the other."""
+        gc.collect()
+        if self.device.is_gpu:
+            self.device.xp.get_default_memory_pool().free_all_blocks()
+            if torch := sys.modules.get("torch"):
+                torch.cuda.empty_cache()

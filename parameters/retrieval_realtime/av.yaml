@@ -1,0 +1,4 @@
+# MARS's vehicle wall-clock benchmark.
+corpus: modalities
+seconds: 10.0
+waits: [spin, sleep]

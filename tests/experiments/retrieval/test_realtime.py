@@ -1,0 +1,216 @@
+"""The paced loop, its judge and its statistics."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gpunb
+from gpunb.device import resolve_device
+from gpunb.experiments.retrieval.realtime import loop, pacing, reading, summary, tables
+from gpunb.experiments.retrieval.realtime.contenders import Arrays, Ours, installed_peers
+from gpunb.experiments.retrieval.realtime.judging import judge
+from gpunb.experiments.retrieval.realtime.study import Study
+from gpunb.experiments.retrieval.realtime.workload import Workload
+from gpunb.experiments.retrieval.realtime.world import World, users_corpus
+
+
+@pytest.fixture
+def workload(project):
+    """The notebook's defaults, made small, with any changes."""
+    cells = json.loads((project / "notebooks/retrieval_realtime.ipynb").read_text())["cells"]
+    defaults = {}
+    exec("".join(next(cell for cell in cells if cell["id"] == "parameters")["source"]), defaults)
+    small = {"sizes": [45], "dim": 65, "clusters": 3, "rate": 5000, "seconds": 0.02, "checked": 25}
+
+    def make(is_small=True, **changes):
+        return Workload.from_parameters(defaults | (small if is_small else {}) | changes)
+
+    return make
+
+
+def run_loop(workload, contender=Ours, device="cpu"):
+    (n,) = workload.sizes
+    world = World(workload, n, resolve_device(device), users_corpus(workload))
+    contender = contender(world)
+    trace = loop.drive(contender, world, next(workload.points(n)), workload.seconds)
+    return trace, judge(contender, world, trace.answers).iloc[0]
+
+
+class FakeTime:
+    """A microsecond passes at each look at the clock."""
+
+    def __init__(self):
+        self.now, self.sleeps = 0.0, []
+
+    def perf_counter(self):
+        self.now += 1e-6
+        return self.now
+
+    def sleep(self, seconds):
+        self.sleeps.append(seconds)
+        self.now += seconds
+
+
+@pytest.fixture
+def fake_time(monkeypatch):
+    fake = FakeTime()
+    for module in (loop, pacing):
+        monkeypatch.setattr(module, "time", fake)
+    return fake
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"corpus": "clusters", "queries_per_frame": [1, 3], "inserts_per_frame": 2},
+        {"corpus": "modalities", "inserts_per_frame": 0},
+        {"corpus": "random", "k": 99},
+        {"corpus": "episodes", "k": 15},
+        {"corpus": "episodes", "k": 3, "scopes": ["episode"], "noise": [0.01, 0]},
+        {"embeddings": "sample"},
+    ],
+)
+def test_every_contender_gives_the_true_matches_as_memories_come_and_go(device, workload, changes):
+    for contender in {Ours, Arrays, *installed_peers(resolve_device(device))}:
+        trace, judged = run_loop(workload(**changes), contender, device)
+        assert judged["checked"] == 25
+        assert judged["recall"] == 1
+        # Peers weigh negative cosines too, which shows once every memory is a match.
+        assert judged["exact"] == 1 or (contender is not Ours and changes.get("k") == 99)
+        assert judged["oldest_weight"] <= 0.5
+        assert trace.queries["gpu"].notna().all() == (device == "gpu" and contender is Ours)
+
+
+class Forgetful(Ours):
+    def insert(self, *_):
+        pass
+
+
+class Timeless(Ours):
+    def search(self, query, now, episode):
+        return self.index.search(query, k=10)
+
+
+class Reversing(Ours):
+    def ids_in(self, answer, *_):
+        return answer.ids[::-1]
+
+
+class Repeating(Ours):
+    def ids_in(self, answer, *_):
+        return answer.ids[[0] * 10]
+
+
+@pytest.mark.parametrize(
+    ("contender", "most_recall"),
+    [(Forgetful, 0.5), (Timeless, 0.99), (Reversing, 1), (Repeating, 0.11)],
+)
+def test_the_judge_catches_wrong_answers(workload, contender, most_recall):
+    _, judged = run_loop(workload(), contender)
+    assert judged["exact"] < 0.5
+    assert judged["recall"] <= most_recall
+
+
+def test_precision_goes_by_label(workload):
+    tight, loose = (run_loop(workload(sizes=[99], noise=[s, s]))[1] for s in (0.01, 50))
+    assert tight["precision"] == 1
+    assert loose["precision"] == pytest.approx(1 / 3, abs=0.15)
+
+
+def test_a_stall_shows_as_a_backlog_that_drains(workload, fake_time):
+    class Stalling(Ours):
+        def insert(self, id_, *rest):
+            fake_time.now += 0.0055 * (id_ == 45 + 9)
+            super().insert(id_, *rest)
+
+    trace, judged = run_loop(workload(rate=1000, seconds=0.1), Stalling)
+    lateness = trace.queries["lateness"] * 1000
+    np.testing.assert_allclose(lateness[8:17], [0, 0, 4.5, 3.5, 2.5, 1.5, 0.5, 0, 0], atol=0.05)
+    assert trace.queries["latency"].max() < 1e-5
+    axes = next(workload().points(45))._asdict() | {"contender": "gpunb"}
+    queries, answers = trace.queries.assign(**axes), pd.DataFrame([{**judged, **axes}])
+
+    def verdict(budget, exact=1):
+        row = tables.verdicts(queries.assign(budget=budget), answers.assign(exact=exact)).iloc[0]
+        return row["misses"], row["passed"]
+
+    assert [verdict(0.001), verdict(0.004), verdict(1, 0.9)] == [(4, False), (1, True), (0, False)]
+
+
+@pytest.mark.parametrize(
+    ("wait", "keepalive", "due", "sleeps"),
+    [
+        ("spin", False, 0.01, []),
+        ("spin", True, 0.01, []),
+        ("sleep", False, 0.01, [0.0098]),
+        ("sleep", False, 0.0004, []),
+        ("sleep", True, 0.0055, [0.002, 0.002, 0.0013]),
+        ("sleep", True, -1, []),
+    ],
+)
+def test_waiting_ends_on_time(fake_time, wait, keepalive, due, sleeps):
+    pacing.waiter(wait, keepalive, resolve_device("cpu"))(due)
+    assert fake_time.now == pytest.approx(max(due, 0), abs=1e-5)
+    assert fake_time.sleeps == pytest.approx(sleeps, abs=2e-5)
+
+
+@given(st.integers(1, 6000), st.sampled_from([90, 99, 99.9]))
+def test_a_percentile_needs_five_samples_beyond_it(count, p):
+    found = tables.percentile(pd.Series(np.arange(count, dtype=float)), p)
+    assert np.isnan(found) == (count < {90: 50, 99: 500, 99.9: 5000}[p])
+    assert np.isnan(found) or (np.arange(count) > found).sum() >= 5
+
+
+def test_a_study_fills_every_table_and_chart(device, workload):
+    changes = {"corpus": "episodes", "scopes": ["all", "episode"], "back_to_back": 5, "checked": 3}
+    changes |= {"sizes": [30, 50, 10**10], "keepalive": [False, True], "seconds": 0.002}
+    study = Study(workload(graphs=["full", "no graph"], **changes), device)
+    run = gpunb.start_run("retrieval_realtime", parameters={}, device=device)
+    study.pace(run)
+    study.race(run)
+    runs = gpunb.load_runs(run.finish().path)
+    queries, answers = runs.table("queries"), runs.table("answers")
+    assert study.sizes == [30, 50]
+    assert tables.ours_are_exact(answers)
+    assert tables.ours_are_exact(runs.table("raced_answers"))
+    neighbours = answers[answers["contender"] == "gpunb"].groupby("graph")["neighbours"].max()
+    assert neighbours["no graph"] == 0 < neighbours["full"]
+    deadlines, speeds = (table for _, table in summary.summary_tables(runs))
+    assert (deadlines["contender"] == "gpunb").sum() == 16
+    assert speeds["operation"].nunique() == 5
+    assert len([chart.to_dict() for chart in summary.summary_charts(runs)]) == 5
+    assert len(tables.growth_table(runs.table("memory"))) == 16
+    assert tables.timing_table(queries)["p99"].isna().all()
+    assert "of 16 loops" in reading.reading(queries, answers)
+
+
+def test_every_preset_is_a_workload(project, workload):
+    presets = sorted((project / "parameters/retrieval_realtime").glob("*.yaml"))
+    made = {path.stem: workload(False, **yaml.safe_load(path.read_text())) for path in presets}
+    plan = yaml.safe_load((project / "parameters/realtime.yaml").read_text())
+    assert {case["preset"] for case in plan["cases"]} == made.keys() - {"small"}
+    assert len(list(made["ablation"].points(2000))) == 7
+    assert made["large"].budget(500_000) == 0.02
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"waits": ["slep"]}, "Did you mean 'sleep'"),
+        ({"budgets": [1, 2]}, "budgets must list 1 values, not 2"),
+        ({"sizes": []}, "one or more"),
+        ({"scopes": ["episode"]}, 'needs corpus="episodes"'),
+        ({"keepalive": ["on"]}, "true or false"),
+        ({"rate": 0}, "rate must be"),
+        ({"seconds": 1e5}, "may make 1,000,000 queries"),
+        ({"modality_shares": [0, 0, 0]}, "all 0"),
+    ],
+)
+def test_a_bad_workload_is_refused(workload, changes, message):
+    with pytest.raises(ValueError, match=message):
+        workload(**changes)
