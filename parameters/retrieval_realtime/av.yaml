@@ -1,4 +1,4 @@
 # MARS's vehicle wall-clock benchmark.
 corpus: modalities
 seconds: 10.0
-waits: [spin, sleep]
+waits: [spin, sleep, rehearse]

@@ -1,6 +1,7 @@
 """The five-phase shortcut graph of MARS. Embeddings play no part in it."""
 
 import hashlib
+import itertools
 import math
 from collections.abc import Collection
 
@@ -60,9 +61,10 @@ def links_of_next(ledger: Ledger, modality: int, seed: int, phases: Collection[s
         positions += [next(draws) % count for _ in range(_hub_links(count + 1))]
     rows = set(map(ledger.row_at, positions))
     if "bridges" in phases:
-        for other, size in enumerate(ledger.modalities.spans[:, 1].tolist()):
-            if size and other != modality:
-                rows.add(ledger.modalities[other][next(draws) % size])
+        for other in itertools.compress(itertools.count(), ledger.modalities.lengths):
+            if other != modality:
+                members = ledger.modalities[other]
+                rows.add(members[next(draws) % len(members)])
     return rows
 
 

@@ -120,10 +120,8 @@ class Ledger:
         self._tag_at[self._end] = tag
         self._end += 1
         self.modalities.join(modality, row)
-        append = self.links.append
-        for other in to:
-            append(row, other)
-            append(other, row)
+        self.links.fill(row, to)
+        self.links.append(to, row)
         return id_
 
     def remove(self, row: int) -> None:
@@ -137,12 +135,10 @@ class Ledger:
         self.modalities.leave(modality, row)
         if code != NO_EPISODE:
             self.episodes.leave(code, row)
-            if not self.episodes[code]:
+            if not self.episodes.lengths[code]:
                 del self.codes[self._labels[code]]
                 self._spare_codes.append(code)
-        discard = self.links.discard
-        for other in self.links[row].tolist():
-            discard(other, row)
+        self.links.discard(self.links[row].tolist(), row)
         self.links.clear(row)
 
     def set_importance(self, rows: np.ndarray, importances: np.ndarray) -> None:

@@ -5,6 +5,7 @@ outgrows that. Rooms that fall empty are used again, so a steady stream needs no
 """
 
 from collections import defaultdict
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
@@ -32,6 +33,7 @@ class Lists:
         self._least_room = least_room
         self._rooms = rooms.astype(np.uint32).data
         self._words, self._slots = self.spans.ravel().data, self.pool.data
+        self.lengths = self._words[1::2]
         self._empty_rooms: dict[int, list[int]] = defaultdict(list)
 
     def __getitem__(self, owner: int) -> memoryview:
@@ -41,34 +43,47 @@ class Lists:
     def span(self, owner: int) -> tuple[int, int]:
         return self._words[2 * owner], self._words[2 * owner + 1]
 
-    def append(self, owner: int, item: int) -> int:
-        """Returns the item's position in its list."""
-        words, word = self._words, 2 * owner + 1
-        length = words[word]
-        if length == self._rooms[owner]:
-            self._move(owner, length)
-        slot = words[word - 1] + length
-        self._slots[slot] = self.changed_slots[slot] = item
-        words[word] = self.changed_spans[word] = length + 1
-        return length
+    def append(self, owners: Iterable[int], item: int) -> None:
+        """To each of these lists."""
+        words, slots, rooms = self._words, self._slots, self._rooms
+        changed_spans, changed_slots = self.changed_spans, self.changed_slots
+        for owner in owners:
+            word = 2 * owner + 1
+            length = words[word]
+            if length == rooms[owner]:
+                self._move(owner, length + 1)
+                slots = self._slots
+            slot = words[word - 1] + length
+            slots[slot] = changed_slots[slot] = item
+            words[word] = changed_spans[word] = length + 1
 
-    def drop(self, owner: int, position: int) -> int:
-        """The list's last item takes that position, and is returned."""
-        words, word = self._words, 2 * owner + 1
-        start, last = words[word - 1], words[word] - 1
-        moved = self._slots[start + last]
-        self._slots[start + position] = self.changed_slots[start + position] = moved
-        words[word] = self.changed_spans[word] = last
-        if not last:
-            self._give_up_room(owner)
-        return moved
+    def fill(self, owner: int, items: Collection[int]) -> None:
+        """The list must be empty."""
+        if items:
+            self._move(owner, len(items))
+            slots, changed_slots = self._slots, self.changed_slots
+            for slot, item in enumerate(items, self._words[2 * owner]):
+                slots[slot] = changed_slots[slot] = item
+            self._words[2 * owner + 1] = self.changed_spans[2 * owner + 1] = len(items)
 
-    def discard(self, owner: int, item: int) -> None:
-        start, length = self._words[2 * owner], self._words[2 * owner + 1]
-        if length <= _LONGEST_PLAIN_SEARCH:
-            self.drop(owner, self._slots[start : start + length].tolist().index(item))
-        else:
-            self.drop(owner, int((self.pool[start : start + length] == item).argmax()))
+    def discard(self, owners: Iterable[int], item: int, position: int | None = None) -> None:
+        """From each of these lists. Its last item takes the place, which is found if not given."""
+        words, slots = self._words, self._slots
+        changed_spans, changed_slots = self.changed_spans, self.changed_slots
+        for owner in owners:
+            word = 2 * owner + 1
+            start, length = words[word - 1], words[word]
+            end = start + length
+            if position is not None:
+                slot = start + position
+            elif length <= _LONGEST_PLAIN_SEARCH:
+                slot = start + slots[start:end].tolist().index(item)
+            else:
+                slot = start + int((self.pool[start:end] == item).argmax())
+            slots[slot] = changed_slots[slot] = slots[end - 1]
+            words[word] = changed_spans[word] = length - 1
+            if length == 1:
+                self._give_up_room(owner)
 
     def clear(self, owner: int) -> None:
         self._words[2 * owner + 1] = self.changed_spans[2 * owner + 1] = 0
@@ -78,11 +93,11 @@ class Lists:
         self.changed_spans.clear()
         self.changed_slots.clear()
 
-    def _move(self, owner: int, length: int) -> None:
-        room = max(2 * length, self._least_room)
+    def _move(self, owner: int, needed: int) -> None:
+        room = max(1 << (needed - 1).bit_length(), self._least_room)
         empty = self._empty_rooms[room]
         start = empty.pop() if empty else self._new_room(room)
-        if length:
+        if length := self._words[2 * owner + 1]:
             items = self[owner]
             self._slots[start : start + length] = items
             self.changed_slots.update(enumerate(items, start))
@@ -118,11 +133,12 @@ class Groups(Lists):
         self._positions = positions.data
 
     def join(self, group: int, row: int) -> None:
-        self._positions[row] = self.append(group, row)
+        self._positions[row] = self.lengths[group]
+        self.append((group,), row)
 
     def leave(self, group: int, row: int) -> None:
-        position = self._positions[row]
-        self._positions[self.drop(group, position)] = position
+        self._positions[self[group][-1]] = position = self._positions[row]
+        self.discard((group,), row, position)
 
 
 def slots_of(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

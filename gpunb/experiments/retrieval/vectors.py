@@ -14,6 +14,8 @@ _VALUES_PER_BLOCK = 2**23
 
 
 def to_host(array: Any) -> np.ndarray:
+    if type(array) is np.ndarray:
+        return array
     return np.asarray(array.get() if _is_cupy(array) else array)
 
 
@@ -22,7 +24,7 @@ def as_numbers(name: str, values: Any) -> Any:
     if hasattr(values, "detach"):  # a PyTorch tensor, perhaps in a type that NumPy lacks
         values = values.detach().cpu()
         values = values.float() if values.element_size() < 4 else values
-    if not _is_cupy(values):
+    if type(values) is not np.ndarray and not _is_cupy(values):
         try:
             values = np.asarray(values)
         except (TypeError, ValueError) as error:

@@ -159,6 +159,21 @@ def test_waiting_ends_on_time(fake_time, wait, keepalive, due, sleeps):
     assert fake_time.sleeps == pytest.approx(sleeps, abs=2e-5)
 
 
+def test_a_rehearsal_repeats_the_last_query_before_the_frame_is_due(workload, fake_time):
+    asked = []
+
+    class Noting(Ours):
+        def search(self, query, now, episode):
+            asked.append((fake_time.now, query[0]))
+            return super().search(query, now, episode)
+
+    trace, _ = run_loop(workload(rate=100, seconds=0.03, waits=["rehearse"]), Noting)
+    times, queries = np.transpose(asked[loop.WARM_UP_QUERIES :])
+    np.testing.assert_allclose(times - times[0], [0, 0.0095, 0.01, 0.0195, 0.02], atol=2e-5)
+    assert queries[0] == queries[1] != queries[2] == queries[3] != queries[4]
+    assert trace.queries["lateness"].max() < 1e-5
+
+
 @given(st.integers(1, 6000), st.sampled_from([90, 99, 99.9]))
 def test_a_percentile_needs_five_samples_beyond_it(count, p):
     found = tables.percentile(pd.Series(np.arange(count, dtype=float)), p)

@@ -17,7 +17,7 @@ from gpunb.timing import Measurement
 
 BATCH = 256
 SEARCHES = {"all": "search", "episode": "episode search"}
-BATCH_SEARCH, INSERT, BUILD = f"batch of {BATCH}", "insert", "build"
+BATCH_SEARCH, INSERT, BUILD = f"batch of {BATCH}", "insert and evict", "build"
 
 _ROUNDS = 5
 

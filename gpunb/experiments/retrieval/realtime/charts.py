@@ -9,6 +9,7 @@ from gpunb.experiments.retrieval.benchmark import OURS
 from gpunb.experiments.retrieval.charts import latency_chart
 from gpunb.experiments.retrieval.realtime.back_to_back import SEARCHES
 from gpunb.experiments.retrieval.realtime.tables import LOOP, percentile
+from gpunb.record import Run, Runs
 
 _TIME_BINS = 80
 _TAIL = (50, 75, 90, 95, 98, 99, 99.5, 99.8, 99.9, 99.99)
@@ -49,9 +50,7 @@ def tail_chart(queries: pd.DataFrame) -> alt.TopLevelMixin:
 
 def size_chart(queries: pd.DataFrame, bytes_per_second: float | None) -> alt.TopLevelMixin:
     loops = _alike(queries, "wait", "keepalive")
-    loops = loops[
-        (loops["contender"] != OURS) | loops.index.isin(_alike(loops, "graph", "hops").index)
-    ]
+    loops = _first_walk(loops)
     if loops["scope"].nunique() > 1:
         loops = loops.assign(contender=loops["contender"] + ", " + loops["scope"])
     keys = ["source", "device", "corpus", "dim", "k", "n", "contender"]
@@ -67,28 +66,28 @@ def speed_chart(back_to_back: pd.DataFrame, bytes_per_second: float | None) -> a
     return latency_chart(named, bytes_per_second, "One search, back to back")
 
 
-def waiting_chart(queries: pd.DataFrame) -> alt.TopLevelMixin:
+def waiting_chart(run: Run | Runs) -> alt.TopLevelMixin:
     """A frame's first query is the one that meets the host and the card as the wait left them."""
-    loops = _alike(queries[queries["n"] == queries["n"].max()], "scope", "graph", "hops")
+    queries = run.table("queries")
+    loops = _first_walk(_alike(queries[queries["n"] == queries["n"].max()], "scope"))
     firsts = loops.drop_duplicates([*LOOP, "frame"])
+    if firsts["source"].iloc[0] == "gpu" and (firsts["wait"] != "rehearse").any():
+        firsts = pd.concat([firsts, run.table("empty_kernel").assign(contender="an empty kernel")])
     firsts = firsts.assign(
         waiting=firsts["wait"] + np.where(firsts["keepalive"], " + keepalive", ""),
         time=firsts["latency"] * 1e6,
     )
-    rows = [
-        (waiting, f"p{p}", round(percentile(loop["time"], p), 1))
-        for waiting, loop in firsts.groupby("waiting", sort=False)
-        for p in (50, 90, 99)
-    ]
-    data = pd.DataFrame(rows, columns=["waiting", "percentile", "time"]).dropna()
+    times = firsts.groupby(["waiting", "contender"], sort=False)["time"]
+    data = times.agg(p50="median", p90=lambda time: percentile(time, 90)).round(1).reset_index()
+    colour = charts.series("contender", data["contender"])["color"]
     base = alt.Chart(data, height=alt.Step(16)).encode(
-        x=alt.X("time:Q", title="latency of a frame's first query (µs)"),
         y=alt.Y("waiting:N", title=None, sort=None),
-        yOffset="percentile:N",
+        yOffset=alt.YOffset("contender:N", sort=None),
     )
+    x = alt.X("p50:Q", title="latency of a frame's first query (µs): p50, and a line to p90")
     return alt.layer(
-        base.mark_bar().encode(color=alt.Color("percentile:N", title=None)),
-        base.mark_text(align="left", dx=3).encode(text=alt.Text("time:Q", format=".0f")),
+        base.mark_bar().encode(x=x, color=colour),
+        base.mark_rule(color="#333333").encode(x=x, x2="p90:Q"),
         title=charts.title("What the wait between frames costs", loops, _setting(loops)[0]),
     )
 
@@ -101,6 +100,12 @@ def _alike(queries: pd.DataFrame, *columns: str) -> pd.DataFrame:
     """The loops that have the first value of each column."""
     names = list(columns)
     return queries[(queries[names] == queries[names].iloc[0]).all(axis=1)]
+
+
+def _first_walk(loops: pd.DataFrame) -> pd.DataFrame:
+    """The peers' loops, and ours with the first graph and number of hops."""
+    is_first = loops.index.isin(_alike(loops, "graph", "hops").index)
+    return loops[is_first | (loops["contender"] != OURS)]
 
 
 def _main_loops(queries: pd.DataFrame) -> pd.DataFrame:

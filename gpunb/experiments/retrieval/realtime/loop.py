@@ -3,13 +3,14 @@
 import contextlib
 import gc
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import psutil
 
+from gpunb.cuda import probes
 from gpunb.experiments.retrieval.realtime.contenders import Contender
 from gpunb.experiments.retrieval.realtime.judging import Answer, sample_of
 from gpunb.experiments.retrieval.realtime.pacing import waiter
@@ -18,6 +19,7 @@ from gpunb.experiments.retrieval.realtime.world import World
 
 WARM_UP_QUERIES = 20
 _MEMORY_SAMPLES = 11
+_REHEARSAL_MARGIN = 500e-6  # for a search that finds the caches cold
 
 
 class Trace(NamedTuple):
@@ -41,11 +43,13 @@ def drive(contender: Contender, world: World, point: Point, seconds: float) -> T
     wait_until = waiter(point.wait, point.keepalive, world.device)
     with without_collector():
         _memory_in_use(world)
-        for _ in range(WARM_UP_QUERIES):
-            search(queries[0], 0.0, episodes[0])
+        lead = _warm_up(lambda: search(queries[0], 0.0, episodes[0])) + _REHEARSAL_MARGIN
         start = clock()
         for frame in range(frames):
             due = start + frame / workload.rate
+            if point.wait == "rehearse" and clock() < due - lead:
+                wait_until(due - lead)
+                search(queries[firsts[frame] - 1], due - start, episodes[firsts[frame] - 1])
             wait_until(due)
             late = clock() - due
             for i in range(firsts[frame], firsts[frame + 1]):
@@ -72,6 +76,23 @@ def drive(contender: Contender, world: World, point: Point, seconds: float) -> T
     )
 
 
+def empty_kernel(world: World, point: Point, seconds: float) -> pd.DataFrame:
+    """The least that any search could take after this kind of wait: a launch and a wait for it."""
+    workload, clock = world.workload, time.perf_counter
+    wait_until = waiter(point.wait, point.keepalive, world.device)
+    latency = np.empty(workload.frames(seconds))
+    probes.empty()
+    with without_collector():
+        start = clock()
+        for frame in range(len(latency)):
+            wait_until(start + frame / workload.rate)
+            began = clock()
+            probes.empty()
+            world.device.synchronize()
+            latency[frame] = clock() - began
+    return pd.DataFrame({"latency": latency.round(7)})
+
+
 def episodes_asked(world: World, scope: str) -> list[int | None]:
     if scope == "all" or world.query_labels is None:
         return [None] * len(world.queries)
@@ -94,6 +115,14 @@ def without_collector() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def _warm_up(search: Callable[[], object]) -> float:
+    """The seconds that a search then takes."""
+    for _ in range(WARM_UP_QUERIES):
+        began = time.perf_counter()
+        search()
+    return time.perf_counter() - began
 
 
 def _memory_in_use(world: World) -> tuple[int, int]:

@@ -6,6 +6,12 @@ from gpunb.display import counted, markdown_text, quantity
 from gpunb.experiments.retrieval.benchmark import OURS
 from gpunb.experiments.retrieval.realtime.tables import verdicts
 
+_CHANGES = (
+    ("wait", "spin", "sleep", "Sleeping instead of spinning"),
+    ("wait", "spin", "rehearse", "A rehearsal before each frame"),
+    ("keepalive", False, True, "Keepalive"),
+)
+
 
 def reading(queries: pd.DataFrame, answers: pd.DataFrame) -> str:
     """Markdown."""
@@ -19,10 +25,10 @@ def reading(queries: pd.DataFrame, answers: pd.DataFrame) -> str:
     for n, loops in table.groupby("n"):
         parts = [_of_loop(loop) for _, loop in loops.drop_duplicates("contender").iterrows()]
         lines.append(f"- N = {n:,}: {'; '.join(parts)}.")
-    for column, change, base in (("wait", "Sleeping", "spin"), ("keepalive", "Keepalive", False)):
-        if ours[column].nunique() > 1:
-            medians = ours.groupby(ours[column] != base)["p50"].mean()
-            difference = medians[True] - medians[False]
+    for column, before, after, change in _CHANGES:
+        medians = ours.groupby(column)["p50"].mean()
+        if {before, after} <= set(medians.index):
+            difference = medians[after] - medians[before]
             effect = f"{'raised' if difference > 0 else 'lowered'} the median"
             lines.append(f"- {change} {effect} by **{quantity(abs(difference), 's')}** on average.")
     return "\n".join(lines)

@@ -13,12 +13,13 @@ from gpunb.experiments.retrieval.index import MemoryIndex
 from gpunb.experiments.retrieval.realtime.back_to_back import BATCH, Race
 from gpunb.experiments.retrieval.realtime.contenders import Contender, Ours, installed_peers
 from gpunb.experiments.retrieval.realtime.judging import judge
-from gpunb.experiments.retrieval.realtime.loop import drive
+from gpunb.experiments.retrieval.realtime.loop import drive, empty_kernel
 from gpunb.experiments.retrieval.realtime.workload import Point, Workload
 from gpunb.experiments.retrieval.realtime.world import World, users_corpus
 from gpunb.record import Run
 
 _USABLE_SHARE = 0.9
+_EMPTY_KERNEL_SECONDS = 2
 
 
 class Study:
@@ -33,9 +34,11 @@ class Study:
             raise InputError(f"None of the sizes fits on {self.device}. Choose smaller ones.")
 
     def pace(self, run: Run) -> None:
-        """Adds the tables "queries", "memory" and "answers"."""
+        """Adds the tables "queries", "memory" and "answers", and perhaps "empty_kernel"."""
         workload = self.workload
         for world in self._worlds():
+            if self.device.is_gpu and world.n == self.sizes[-1]:
+                self._time_empty_kernel(run, world)
             for point in workload.points(world.n):
                 self._loop(
                     run, Ours(world, point.graph, point.hops), world, point, workload.seconds
@@ -68,6 +71,13 @@ class Study:
         run.add("queries", trace.queries, **axes, **schedule)
         run.add("memory", trace.memory, **axes)
         run.add("answers", judge(contender, world, trace.answers), **axes)
+
+    def _time_empty_kernel(self, run: Run, world: World) -> None:
+        points = {(p.wait, p.keepalive): p for p in self.workload.points(world.n)}
+        for (wait, keepalive), point in points.items():
+            if len(points) > 1 and wait != "rehearse":
+                times = empty_kernel(world, point, _EMPTY_KERNEL_SECONDS)
+                run.add("empty_kernel", times, wait=wait, keepalive=keepalive)
 
     def _worlds(self) -> Iterator[World]:
         with self.device.use():

@@ -41,7 +41,7 @@ def summary_charts(runs: Runs) -> Iterator[alt.TopLevelMixin]:
         if queries["n"].nunique() > 1:
             yield charts.size_chart(queries, rate)
         if charts.varies_waiting(queries):
-            yield charts.waiting_chart(queries)
+            yield charts.waiting_chart(run)
         loops.append(queries)
     yield from map(charts.timeline, loops)
     yield from map(charts.tail_chart, loops)

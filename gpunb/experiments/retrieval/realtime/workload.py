@@ -10,6 +10,7 @@ from gpunb.errors import InputError, real_number, suggest, whole_number
 from gpunb.experiments.retrieval.graph import PHASES
 
 CORPORA = ("clusters", "modalities", "random", "episodes")
+WAITS = ("spin", "sleep", "rehearse")
 GRAPHS = {
     "full": PHASES,
     "no bridges": tuple(phase for phase in PHASES if phase != "bridges"),
@@ -81,7 +82,7 @@ class Workload:
         self._listed("hops", lambda name, value: whole_number(name, value, 0))
         self._listed("graphs", lambda name, value: _choice(name, value, GRAPHS))
         self._listed("scopes", lambda name, value: _choice(name, value, ("all", "episode")))
-        self._listed("waits", lambda name, value: _choice(name, value, ("spin", "sleep")))
+        self._listed("waits", lambda name, value: _choice(name, value, WAITS))
         self._listed("keepalive", _switch)
         if not sum(self.modality_shares):
             raise InputError("modality_shares are all 0. Give text, audio or image a share.")
