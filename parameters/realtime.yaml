@@ -60,3 +60,6 @@ cases:
   - notebook: retrieval_realtime
     preset: speed
     parameters: {device: gpu}
+  - notebook: retrieval_realtime
+    preset: sample
+    parameters: {device: gpu}

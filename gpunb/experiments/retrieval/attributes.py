@@ -3,7 +3,7 @@
 import datetime
 import time
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,11 @@ def memories(
     rows["timestamp"] = timestamps(timestamp, count)
     rows["importance"] = importances(importance, count)
     rows["modality"] = modalities(modality, count)
+    is_nullable = isinstance(getattr(episode, "dtype", None), pd.api.extensions.ExtensionDtype)
+    if is_nullable or isinstance(
+        episode, list | tuple
+    ):  # Through floats, long numbers would merge.
+        episode = np.fromiter(episode, object)
     # factorize gives a missing value the position -1, which is NO_EPISODE.
     rows["episode"], labels = _distinct("episode", _one_each("episode", episode, count))
     return rows, [episode_label(label) for label in labels]
@@ -75,7 +80,7 @@ def frame_of(rows: np.ndarray, labels: list[Label | None]) -> pd.DataFrame:
 
 
 def ids(values: Any) -> np.ndarray:
-    listed = list(values) if isinstance(values, set | frozenset | Iterator) else values
+    listed = list(values) if isinstance(values, Set | Iterator) else values
     column = np.atleast_1d(to_host(as_numbers("ids", listed)))
     if column.ndim != 1 or (column.size and column.dtype.kind not in "iu"):
         raise InputError(
@@ -97,7 +102,7 @@ def timestamps(values: Any, count: int) -> np.ndarray:
     column = _one_each("timestamp", values, count)
     if column.dtype.kind == "M":
         column = column.astype("datetime64[us]").astype(object)
-    if count and isinstance(column[0], datetime.datetime):
+    if column.dtype == object and any(isinstance(value, datetime.datetime) for value in column):
         column = np.array([_unix_seconds(value) for value in column])
     seconds = _within("timestamp", column, -LATEST_TIME, LATEST_TIME, "Unix seconds or a datetime")
     if count and seconds.max() > _LATEST_LIKELY_TIME:
@@ -159,7 +164,7 @@ def _distinct(name: str, column: np.ndarray, **options: bool) -> tuple[np.ndarra
 
 def _is_whole(value: Any) -> bool:
     if isinstance(value, float | np.floating):
-        return float(value).is_integer()
+        return float(value).is_integer() and abs(float(value)) <= 2**53
     return isinstance(value, int | np.integer)
 
 
@@ -176,7 +181,7 @@ def _one_each(name: str, values: Any, count: int) -> np.ndarray:
 
 
 def _within(name: str, column: np.ndarray, low: float, high: float, wanted: str) -> np.ndarray:
-    numbers = as_numbers(name, column.tolist() if column.dtype == object else column).astype(float)
+    numbers = as_numbers(name, column).astype(float)
     bad = ~((numbers >= low) & (numbers <= high))
     if bad.any():
         raise InputError(f"{name} of row {bad.argmax()} is {numbers[bad][0]}; it must be {wanted}.")

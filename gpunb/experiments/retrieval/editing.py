@@ -65,38 +65,29 @@ class Editor:
 
     def add_many(self, matrix: Any, memories: np.ndarray, labels: list[Label]) -> np.ndarray:
         """`memories` lack their tags, and their episode codes count `labels`."""
-        store, settings = self._store, self._settings
+        store = self._store
         self._make_room_for(len(matrix))
         ids = store.ledger.next_id + np.arange(len(matrix))
-        excess = len(store.ledger) + len(matrix) - store.room
-        if excess > 0:
-            with store.device.use():
-                check_rows(matrix, store.device.xp)
-            self.remove(layout.rows_of(store.ledger.tags[:excess]))
+        excess = max(0, len(store.ledger) + len(matrix) - store.room)
+        evicted = layout.rows_of(store.ledger.tags[:excess])
         kept = slice(max(0, len(matrix) - store.room), None)
-        matrix, memories = matrix[kept], memories[kept]
-
-        old = store.ledger.contents()
-        is_vacant = np.ones(store.room, bool)
-        is_vacant[old.rows] = False
-        rows = np.flatnonzero(is_vacant)[: len(matrix)]
-        with self._refusing_overflow(len(old.memories) + len(rows)), store.device.use():
-            for block in blocks_of(*matrix.shape):
-                vectors = unit_rows(matrix[block], store.device.xp, "vectors", block.start)
-                store.write(rows[block], vectors)
-
-        codes = store.ledger.codes
-        every_label = old.labels + labels
-        recoded = [codes.get(label, len(old.labels) + i) for i, label in enumerate(labels)]
-        memories["episode"] = np.array([*recoded, layout.NO_EPISODE])[memories["episode"]]
-        memories["tag"] = layout.tags_of(ids[kept], rows)
-        both = np.concatenate([old.memories, memories])
-        pairs = shortcut_edges(
-            both["modality"], len(old.memories), int(ids[kept][0]), settings.seed, settings.links
-        )
-        edges = np.concatenate([old.edges, layout.rows_of(both["tag"])[pairs]])
-        newest = max(old.newest, float(memories["timestamp"].max()))
-        self._adopt(Contents(both, edges, every_label, int(ids[-1]) + 1, newest))
+        # Whatever can be refused, and the slow work, comes before anything is evicted.
+        with self._refusing_overflow(len(store.ledger) + len(matrix) - excess):
+            if excess:
+                with store.device.use():
+                    check_rows(matrix, store.device.xp)
+            contents = self._joined(
+                store.ledger.contents(evicted), ids[kept], memories[kept], labels
+            )
+            ledger = Ledger(store.room, contents)
+            self.remove(evicted)
+            matrix = matrix[kept]
+            rows = contents.rows[-len(matrix) :]
+            with store.device.use():
+                for block in blocks_of(*matrix.shape):
+                    vectors = unit_rows(matrix[block], store.device.xp, "vectors", block.start)
+                    store.write(rows[block], vectors)
+            self._install(ledger)
         return ids
 
     def restore(self, contents: Contents, vectors: np.ndarray) -> None:
@@ -128,13 +119,33 @@ class Editor:
         """Each memory of an interrupted change is then either there or not."""
         self._adopt(self._store.ledger.contents())
 
+    def _joined(
+        self, old: Contents, ids: np.ndarray, memories: np.ndarray, labels: list[Label]
+    ) -> Contents:
+        """The new memories take the lowest vacant rows, and are linked into the graph."""
+        is_vacant = np.ones(self._store.room, bool)
+        is_vacant[old.rows] = False
+        memories["tag"] = layout.tags_of(ids, np.flatnonzero(is_vacant)[: len(ids)])
+        codes = self._store.ledger.codes
+        recoded = [codes.get(label, len(old.labels) + i) for i, label in enumerate(labels)]
+        memories["episode"] = np.array([*recoded, layout.NO_EPISODE])[memories["episode"]]
+        both, settings = np.concatenate([old.memories, memories]), self._settings
+        pairs = shortcut_edges(
+            both["modality"], len(old.memories), int(ids[0]), settings.seed, settings.links
+        )
+        edges = np.concatenate([old.edges, layout.rows_of(both["tag"])[pairs]])
+        newest = max(old.newest, float(memories["timestamp"].max()))
+        return Contents(both, edges, old.labels + labels, int(ids[-1]) + 1, newest)
+
     def _adopt(self, contents: Contents) -> None:
         with self._refusing_overflow(len(contents.memories)):
-            ledger = Ledger(self._store.room, contents)
-            self.was_interrupted = True
-            self._store.adopt(ledger)
-            self._store.flush()
-            self.was_interrupted = False
+            self._install(Ledger(self._store.room, contents))
+
+    def _install(self, ledger: Ledger) -> None:
+        self.was_interrupted = True
+        self._store.adopt(ledger)
+        self._store.flush()
+        self.was_interrupted = False
 
     def _make_room_for(self, count: int) -> None:
         store = self._store

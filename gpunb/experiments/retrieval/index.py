@@ -12,7 +12,7 @@ import pandas as pd
 from gpunb import display
 from gpunb.device import Device, resolve_device
 from gpunb.device.memory import MemoryEstimate
-from gpunb.errors import InputError, real_number, whole_number
+from gpunb.errors import InputError, real_number, suggest, whole_number
 from gpunb.experiments.retrieval import attributes, footprint, index_file, layout
 from gpunb.experiments.retrieval.editing import Editor
 from gpunb.experiments.retrieval.graph import PHASES
@@ -79,7 +79,7 @@ class MemoryIndex(display.Described):
         episode: Any = None,
         novelty_threshold: float | None = None,
     ) -> np.ndarray:
-        """Store vectors and return their ids. After an error the index is as it was.
+        """Store vectors and return their ids. Input that is refused changes nothing.
 
         Each attribute is one value or one per vector. The defaults are the present Unix time,
         "text", 1 and no episode. A vector whose cosine with some memory reaches
@@ -205,7 +205,7 @@ class MemoryIndex(display.Described):
     def estimate_memory(
         count: int, dim: int, *, device: str | Device = "auto", screen: bool = True
     ) -> MemoryEstimate:
-        """What an index of `count` memories would hold on the device, and what is free there."""
+        """What an index of this capacity holds on the device, and what is free there."""
         count, dim = whole_number("count", count, 0), whole_number("dim", dim, 1)
         return footprint.estimate(count, dim, resolve_device(device), screen)
 
@@ -239,8 +239,10 @@ class MemoryIndex(display.Described):
         return rows
 
     def _request(self, query: Any, **options: Any) -> Request:
-        options = (MemoryIndex.search.__kwdefaults__ or {}) | options
-        return make_request(self._ledger(), self.dim, query, **options)
+        defaults = MemoryIndex.search.__kwdefaults__ or {}
+        for name in options.keys() - defaults.keys():
+            raise TypeError(f"A search has no option {name!r}. {suggest(name, defaults)}")
+        return make_request(self._ledger(), self.dim, query, **defaults | options)
 
 
 def _parts_for(settings: Settings, device: Device) -> tuple[Store, "NumpySearch | GpuSearch"]:

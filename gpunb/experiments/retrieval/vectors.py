@@ -24,9 +24,11 @@ def as_numbers(name: str, values: Any) -> Any:
     if hasattr(values, "detach"):  # a PyTorch tensor, perhaps in a type that NumPy lacks
         values = values.detach().cpu()
         values = values.float() if values.element_size() < 4 else values
-    if type(values) is not np.ndarray and not _is_cupy(values):
+    if not _is_cupy(values):
         try:
             values = np.asarray(values)
+            if values.dtype == object:  # a pandas column of arrays, or of nullable numbers
+                values = np.asarray(values.tolist())
         except (TypeError, ValueError) as error:
             raise InputError(f"{name} must be an array of numbers: {error}") from None
     if values.dtype.kind not in "fiub":

@@ -19,6 +19,8 @@ FORMS = {
     "swapped": lambda x: x.astype(">f4"),
     "lists": lambda x: x.tolist(),
     "pandas": lambda x: pd.DataFrame(np.atleast_2d(x)),
+    "nullable": lambda x: pd.DataFrame(np.atleast_2d(x)).convert_dtypes(),
+    "a column of arrays": lambda x: pd.Series(list(np.atleast_2d(x))),
     "huge float32": lambda x: x * np.float32(1e37),
     "tiny float32": lambda x: x * np.float32(2**-140),
     "huge float64": lambda x: x.astype(float) * 1e300,
@@ -59,6 +61,9 @@ def spoiled(value, columns=slice(1)):
         (VECTORS, {"modality": "imag"}, "Did you mean 'image'"),
         (VECTORS, {"modality": 16}, "0 to 15"),
         (VECTORS, {"episode": 1.5}, "whole number or a string"),
+        (VECTORS, {"episode": 2.0**60}, "whole number or a string"),
+        (VECTORS[:2], {"episode": [[1], [2, 3]]}, "whole numbers or strings"),
+        (VECTORS[:2], {"timestamp": pd.to_datetime([None, "2026-01-01"])}, "timestamp of row 0"),
         (VECTORS, {"novelty_threshold": 95}, "from -1 to 1"),
         (spoiled(np.nan), {"novelty_threshold": 0.9}, "Row 37 of vectors contains NaN"),
         (spoiled(np.nan)[35:], {}, "Row 2 of vectors contains NaN"),
@@ -144,3 +149,22 @@ def test_bad_ids_change_nothing(ids, message):
 def test_a_bad_query_of_a_batch_is_named(device):
     with pytest.raises(ValueError, match="Row 37 of queries contains NaN"):
         MemoryIndex(24, device=device).search_batch(spoiled(np.nan))
+
+
+@pytest.mark.parametrize(
+    ("labels", "form"),
+    [
+        ([2**60 + 1, 2**60 + 2, None], lambda labels: pd.Series(labels, dtype="Int64")),
+        ([2**63 + 1, 2**63 + 2, -1], list),
+        (["a", None, "b"], pd.Categorical),
+    ],
+)
+def test_episode_labels_stay_distinct(labels, form):
+    index = MemoryIndex(24, device="cpu")
+    index.add(VECTORS[:3], episode=form(labels))
+    assert index.memories(dict.fromkeys(range(3)).keys())["episode"].tolist() == labels
+
+
+def test_an_unknown_option_of_a_batch_is_named():
+    with pytest.raises(TypeError, match="Did you mean 'hops'"):
+        MemoryIndex(24, device="cpu").search_batch(VECTORS, hop=1)

@@ -13,7 +13,7 @@ import gpunb
 from gpunb.device import resolve_device
 from gpunb.experiments.retrieval.realtime import loop, pacing, reading, summary, tables
 from gpunb.experiments.retrieval.realtime.contenders import Arrays, Ours, installed_peers
-from gpunb.experiments.retrieval.realtime.judging import judge
+from gpunb.experiments.retrieval.realtime.judging import judge, walk_is_right
 from gpunb.experiments.retrieval.realtime.study import Study
 from gpunb.experiments.retrieval.realtime.workload import Workload
 from gpunb.experiments.retrieval.realtime.world import World, users_corpus
@@ -79,9 +79,7 @@ def test_every_contender_gives_the_true_matches_as_memories_come_and_go(device, 
     for contender in {Ours, Arrays, *installed_peers(resolve_device(device))}:
         trace, judged = run_loop(workload(**changes), contender, device)
         assert judged["checked"] == 25
-        assert judged["recall"] == 1
-        # Peers weigh negative cosines too, which shows once every memory is a match.
-        assert judged["exact"] == 1 or (contender is not Ours and changes.get("k") == 99)
+        assert judged["recall"] == judged["exact"] == 1
         assert judged["oldest_weight"] <= 0.5
         assert trace.queries["gpu"].notna().all() == (device == "gpu" and contender is Ours)
 
@@ -116,6 +114,11 @@ def test_the_judge_catches_wrong_answers(workload, contender, most_recall):
     assert judged["recall"] <= most_recall
 
 
+def test_the_judge_catches_a_short_walk(workload):
+    world = World(workload(sizes=[999]), 999, resolve_device("cpu"), None)
+    assert [walk_is_right(Ours(world, hops=hops), world, 2) for hops in (1, 2, 3)] == [0, 1, 0]
+
+
 def test_precision_goes_by_label(workload):
     tight, loose = (run_loop(workload(sizes=[99], noise=[s, s]))[1] for s in (0.01, 50))
     assert tight["precision"] == 1
@@ -137,6 +140,7 @@ def test_a_stall_shows_as_a_backlog_that_drains(workload, fake_time):
 
     def verdict(budget, exact=1):
         row = tables.verdicts(queries.assign(budget=budget), answers.assign(exact=exact)).iloc[0]
+        assert row["worst_frame"] == pytest.approx(0.0055, abs=5e-5)
         return row["misses"], row["passed"]
 
     assert [verdict(0.001), verdict(0.004), verdict(1, 0.9)] == [(4, False), (1, True), (0, False)]

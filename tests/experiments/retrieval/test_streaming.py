@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpunb.experiments.retrieval import MemoryIndex
+from gpunb.experiments.retrieval import MemoryIndex, editing
 from gpunb.experiments.retrieval.brute_force import NEAR_TIE, exact_cosines
 
 DIM = 24
@@ -201,3 +201,16 @@ def test_an_interrupted_add_leaves_a_sound_index(device, count, stride):
         assert index.add(vectors[0])[0] > ids.max()
         assert_sound(index, rng)
     assert line > 100
+
+
+def test_nothing_is_evicted_before_the_new_graph_is_made(monkeypatch):
+    index = MemoryIndex(DIM, device="cpu", capacity=100)
+    index.add(np.ones((100, DIM)))
+
+    def run_out(*_):
+        raise MemoryError
+
+    monkeypatch.setattr(editing, "Ledger", run_out)
+    with pytest.raises(ValueError, match="do not fit"):
+        index.add(np.ones((100, DIM)))
+    assert index.memories().index.tolist() == list(range(100))

@@ -44,8 +44,9 @@ def tail_chart(queries: pd.DataFrame) -> alt.TopLevelMixin:
     x = alt.X("one_in:Q", title="percentile", axis=axis).scale(type="log", nice=False, padding=20)
     title = charts.title("The tail, as far as the sample supports it", loops, *_setting(loops))
     base = alt.Chart(data).encode(x=x, y=_log_time("time"))
-    lines = charts.lines(base, "contender", loops["contender"], title)
-    return alt.layer(*lines.layer, *_budget_line(loops), title=title)
+    series = charts.series("contender", loops["contender"])
+    line, points = base.mark_line().encode(color=series["color"]), base.mark_point(opacity=1)
+    return alt.layer(line, points.encode(**series), *_budget_line(loops), title=title)
 
 
 def size_chart(queries: pd.DataFrame, bytes_per_second: float | None) -> alt.TopLevelMixin:
@@ -85,6 +86,7 @@ def waiting_chart(run: Run | Runs) -> alt.TopLevelMixin:
         yOffset=alt.YOffset("contender:N", sort=None),
     )
     x = alt.X("p50:Q", title="latency of a frame's first query (µs): p50, and a line to p90")
+    x = x.axis(tickCount=6)
     return alt.layer(
         base.mark_bar().encode(x=x, color=colour),
         base.mark_rule(color="#333333").encode(x=x, x2="p90:Q"),

@@ -76,6 +76,9 @@ class Ours(Contender):
 class Peer(Contender):
     """A ring of unit float32 rows, with decay × timestamp for each. It has no graph."""
 
+    # Whether each row is scaled by its weight at time 0. That ranks alike, at no cost.
+    folds_weights = False
+
     def __init__(self, world: World) -> None:
         self._n, self._k, self._decay = world.n, world.k, world.decay
         self._xp = world.device.xp
@@ -83,6 +86,8 @@ class Peer(Contender):
         for block, rows in world.unit_blocks(world.n):
             matrix[block] = rows
         logs = self._xp.asarray(world.decay * world.timestamps[: world.n], np.float32)
+        if self.folds_weights:
+            matrix *= self._xp.exp(logs)[:, None]
         world.device.synchronize()
         self._hold(matrix, logs)
         last = world.n - 1  # Writing it again changes nothing, and loads the kernels of `insert`.
@@ -100,7 +105,9 @@ class Peer(Contender):
         return zip(*self._best(queries, self._matrix, self._logs, now, self._k), strict=True)
 
     def insert(self, id_: int, vector: np.ndarray, timestamp: float, modality: int) -> None:
-        self._put(id_ % self._n, vector / np.linalg.norm(vector), self._decay * timestamp)
+        log = self._decay * timestamp
+        scale = (math.exp(log) if self.folds_weights else 1) / float(np.linalg.norm(vector))
+        self._put(id_ % self._n, vector * np.float32(scale), log)
 
     def ids_in(self, answer: Any, oldest: int, episode: int | None) -> np.ndarray:
         rows, scores = answer
@@ -149,25 +156,24 @@ class PyTorch(Peer):
         torch = self._torch
         uploaded = torch.from_numpy(queries).to(self._where)
         cosines = torch.mv(matrix, uploaded) if queries.ndim == 1 else uploaded @ matrix.T
-        scores, rows = torch.topk(cosines * torch.exp(logs - self._decay * now), k)
+        weighted = cosines if self.folds_weights else cosines * torch.exp(logs - self._decay * now)
+        scores, rows = torch.topk(weighted, k)
         return rows.cpu().numpy(), scores.cpu().numpy()
 
 
-class Faiss(Peer):
-    """FAISS has no weights. Each row is scaled by its weight at time 0, which ranks alike."""
+class FoldedPyTorch(PyTorch):
+    name, folds_weights = "PyTorch, folded weights", True
 
-    name = "FAISS"
+
+class Faiss(Peer):
+    name, folds_weights = "FAISS, folded weights", True
 
     def _hold(self, matrix: Any, logs: Any) -> None:
         import faiss
 
         self._faiss = faiss
         self._resources = None if self._xp is np else faiss.StandardGpuResources()
-        matrix *= self._xp.exp(logs)[:, None]
         super()._hold(matrix, logs)
-
-    def _put(self, row: int, vector: np.ndarray, log: float) -> None:
-        super()._put(row, vector * np.float32(math.exp(log)), log)
 
     def _best(self, queries: np.ndarray, matrix: Any, logs: Any, now: float, k: int) -> Any:
         faiss, several = self._faiss, np.atleast_2d(queries)
@@ -175,7 +181,6 @@ class Faiss(Peer):
             scores, rows = faiss.knn(several, matrix, k, faiss.METRIC_INNER_PRODUCT)
         else:
             scores, rows = self._on_gpu(several, matrix, k)
-        scores *= math.exp(-self._decay * now)
         return (rows, scores) if queries.ndim > 1 else (rows[0], scores[0])
 
     def _on_gpu(self, queries: np.ndarray, matrix: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -201,7 +206,7 @@ def installed_peers(device: Device) -> list[type[Peer]]:
         import torch
 
         if not device.is_gpu or torch.cuda.is_available():
-            peers = [PyTorch]
+            peers = [PyTorch, FoldedPyTorch]
     if importlib.util.find_spec("faiss"):
         import faiss
 

@@ -7,12 +7,13 @@ import pandas as pd
 
 from gpunb.experiments.retrieval.brute_force import NEAR_TIE
 from gpunb.experiments.retrieval.hits import Hits
-from gpunb.experiments.retrieval.realtime.contenders import Contender
+from gpunb.experiments.retrieval.realtime.contenders import Contender, Ours, Peer
 from gpunb.experiments.retrieval.realtime.workload import EPISODE
 from gpunb.experiments.retrieval.realtime.world import World
 from gpunb.experiments.retrieval.vectors import to_host
 
 _TEXT_AND_AUDIO = {0, 1}
+_MOST_WALKED = 200_000  # Listing the edges of more takes seconds.
 
 
 class Answer(NamedTuple):
@@ -31,10 +32,12 @@ def sample_of(count: int, most: int) -> set[int]:
 def judge(contender: Contender, world: World, answers: list[Answer]) -> pd.DataFrame:
     """One row of means. An answer is `exact` if it has the true best, in the true order."""
     rows = []
-    for answer, best in zip(answers, _best_scores(world, answers), strict=True):
+    # Peers weigh negative cosines too, and are held to their own formula.
+    weighed_above = -np.inf if isinstance(contender, Peer) else 0
+    for answer, best in zip(answers, _best_scores(world, answers, weighed_above), strict=True):
         ids = contender.ids_in(answer.found, answer.oldest, answer.episode)
         best = best[best > -np.inf]
-        scores = _scores_of(world, answer, ids)
+        scores = _scores_of(world, answer, ids, weighed_above)
         distinct = scores[np.unique(ids, return_index=True)[1]]
         is_whole = len(ids) == len(distinct) == len(best)
         row = {
@@ -45,6 +48,17 @@ def judge(contender: Contender, world: World, answers: list[Answer]) -> pd.DataF
     means = pd.DataFrame(rows, dtype=float).mean().to_frame().T
     ages = [answer.now - world.timestamps[answer.oldest] for answer in answers]
     return means.assign(checked=len(answers), oldest_weight=np.exp(-world.decay * min(ages)))
+
+
+def walk_is_right(ours: Ours, world: World, hops: int) -> float:
+    """1 if a search now finds the neighbours that a plain walk over the edges does, else 0."""
+    if world.n > _MOST_WALKED:
+        return np.nan
+    hits, edges = ours.search(world.queries[0], 0.0, None), ours.index.edges()
+    reached = hits.ids
+    for _ in range(min(hops, world.n)):
+        reached = np.union1d(reached, edges[np.isin(edges, reached).any(axis=1)])
+    return float(np.array_equal(np.sort(hits.related.ids), np.setdiff1d(reached, hits.ids)))
 
 
 def _usefulness(world: World, answer: Answer, ids: np.ndarray) -> dict[str, float]:
@@ -63,7 +77,7 @@ def _usefulness(world: World, answer: Answer, ids: np.ndarray) -> dict[str, floa
     return found
 
 
-def _best_scores(world: World, answers: list[Answer]) -> np.ndarray:
+def _best_scores(world: World, answers: list[Answer], above: float) -> np.ndarray:
     """Shape (answers, k), falling, and −inf where fewer qualify."""
     xp = world.device.xp
     queries = xp.asarray(_unit(world.queries[[answer.query for answer in answers]]))
@@ -72,16 +86,16 @@ def _best_scores(world: World, answers: list[Answer]) -> np.ndarray:
     best = xp.full((len(answers), world.k), -np.inf)
     for block, rows in world.unit_blocks(int(facts[:, 2].max())):
         ids, ages = xp.arange(block.start, block.stop), now - xp.asarray(world.timestamps[block])
-        scores = _weighted(xp, queries @ rows.T, ages, world.decay)
+        scores = _weighted(xp, queries @ rows.T, ages, world.decay, above)
         scores = xp.where((ids >= first) & (ids < end), scores, -np.inf)
         best = xp.sort(xp.concatenate([best, scores], axis=1), axis=1)[:, -world.k :]
     return to_host(best)[:, ::-1]
 
 
-def _scores_of(world: World, answer: Answer, ids: np.ndarray) -> np.ndarray:
+def _scores_of(world: World, answer: Answer, ids: np.ndarray, above: float) -> np.ndarray:
     rows = _unit(to_host(world.vectors[world.device.xp.asarray(ids)]))
     cosines = rows @ _unit(world.queries[answer.query])
-    scores = _weighted(np, cosines, answer.now - world.timestamps[ids], world.decay)
+    scores = _weighted(np, cosines, answer.now - world.timestamps[ids], world.decay, above)
     first, end = _ids_in_scope(world, answer)
     return np.where((ids >= first) & (ids < end), scores, -np.inf)
 
@@ -92,8 +106,8 @@ def _ids_in_scope(world: World, answer: Answer) -> tuple[int, int]:
     return answer.episode * len(EPISODE), (answer.episode + 1) * len(EPISODE)
 
 
-def _weighted(xp: Any, cosines: Any, ages: Any, decay: float) -> Any:
-    return xp.where(cosines > 0, cosines * xp.exp(-decay * xp.maximum(ages, 0)), cosines)
+def _weighted(xp: Any, cosines: Any, ages: Any, decay: float, above: float) -> Any:
+    return xp.where(cosines > above, cosines * xp.exp(-decay * xp.maximum(ages, 0)), cosines)
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:

@@ -64,7 +64,7 @@ def drive(contender: Contender, world: World, point: Point, seconds: float) -> T
                 began = clock()
                 for arrival in arrivals[frame * inserts : (frame + 1) * inserts]:
                     contender.insert(*arrival)
-                inserting[i] = (clock() - began) / inserts
+                inserting[i] = clock() - began
             if frame in watched:
                 memory.append((frame, *_memory_in_use(world)))
     # Tenths of a microsecond: more digits would only make the record larger.

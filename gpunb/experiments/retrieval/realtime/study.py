@@ -1,6 +1,7 @@
 """Measures a workload at each of its sizes, and stores what it sees in a run."""
 
 import gc
+import math
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +13,7 @@ from gpunb.errors import InputError
 from gpunb.experiments.retrieval.index import MemoryIndex
 from gpunb.experiments.retrieval.realtime.back_to_back import BATCH, Race
 from gpunb.experiments.retrieval.realtime.contenders import Contender, Ours, installed_peers
-from gpunb.experiments.retrieval.realtime.judging import judge
+from gpunb.experiments.retrieval.realtime.judging import judge, walk_is_right
 from gpunb.experiments.retrieval.realtime.loop import drive, empty_kernel
 from gpunb.experiments.retrieval.realtime.workload import Point, Workload
 from gpunb.experiments.retrieval.realtime.world import World, users_corpus
@@ -70,7 +71,10 @@ class Study:
         schedule = {"rate": self.workload.rate, "budget": self.workload.budget(world.n)}
         run.add("queries", trace.queries, **axes, **schedule)
         run.add("memory", trace.memory, **axes)
-        run.add("answers", judge(contender, world, trace.answers), **axes)
+        walk = (
+            walk_is_right(contender, world, point.hops) if isinstance(contender, Ours) else math.nan
+        )
+        run.add("answers", judge(contender, world, trace.answers).assign(walk=walk), **axes)
 
     def _time_empty_kernel(self, run: Run, world: World) -> None:
         points = {(p.wait, p.keepalive): p for p in self.workload.points(world.n)}

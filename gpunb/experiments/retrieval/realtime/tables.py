@@ -11,7 +11,7 @@ MOST_MISSES = 0.01
 PERCENTILES = (50, 90, 99, 99.9)
 
 _LEAST_BEYOND = 5
-_MEASURES = {"gpu": "GPU", "latency": "wall", "lateness": "lateness", "insert": "insertion"}
+_MEASURES = {"gpu": "GPU", "latency": "wall", "lateness": "lateness", "insert": "insertions"}
 _QUALITY = {
     "recall": "recall",
     "precision": "precision",
@@ -48,6 +48,7 @@ def verdicts(queries: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
         p99=("latency", lambda latency: percentile(latency, 99)),
         misses=("missed", "sum"),
     )
+    table["worst_frame"] = _frame_times(queries, LOOP).groupby(LOOP).max()
     table = table.join(answers.set_index(LOOP)[["exact", *_QUALITY]])
     table["passed"] = (table["misses"] <= MOST_MISSES * table["queries"]) & (table["exact"] == 1)
     return table.reset_index()
@@ -59,6 +60,7 @@ def verdict_table(queries: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
         **{f"{name} (µs)": _microseconds(table[name]) for name in ("budget", "p50", "p99")},
         queries=table["queries"],
         misses=table["misses"],
+        **{"worst frame (µs)": _microseconds(table["worst_frame"])},
         exact=table["exact"].round(3),
         verdict=np.where(table["passed"], "PASS", "FAIL"),
     )
@@ -71,14 +73,12 @@ def quality_table(answers: pd.DataFrame) -> pd.DataFrame:
 
 
 def timing_table(queries: pd.DataFrame) -> pd.DataFrame:
-    """Microseconds. Jitter is the standard deviation, and a frame ends with its last answer."""
+    """Microseconds. Jitter is the standard deviation."""
     rows, keys = [], _varying(queries)
     for key, loop in queries.groupby(keys, sort=False):
-        frames = loop.groupby("frame")
         samples = {name: loop[column].dropna() for column, name in _MEASURES.items()}
-        samples["lateness"] = frames["lateness"].first()
-        if len(loop) > len(frames):
-            samples["frame"] = samples["lateness"] + frames["latency"].sum()
+        samples["lateness"] = loop.groupby("frame")["lateness"].first()
+        samples["frame"] = _frame_times(loop, [])
         for name, values in samples.items():
             if len(values):
                 found = [percentile(values, p) for p in PERCENTILES]
@@ -107,6 +107,12 @@ def speed_table(back_to_back: pd.DataFrame) -> pd.DataFrame:
     for peer in medians.columns.drop(OURS):
         table[f"{peer} ÷ {OURS}"] = (medians[peer] / medians[OURS]).round(2)
     return table.sort_index().rename_axis(columns=None)
+
+
+def _frame_times(queries: pd.DataFrame, keys: list[str]) -> pd.Series:
+    """From when each frame was due until its queries and insertions were done."""
+    frames = queries.groupby([*keys, "frame"])
+    return frames["lateness"].first() + frames["latency"].sum() + frames["insert"].sum()
 
 
 def _varying(table: pd.DataFrame) -> list[str]:
