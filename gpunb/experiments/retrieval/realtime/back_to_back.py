@@ -10,7 +10,7 @@ import pandas as pd
 
 from gpunb.experiments.retrieval.realtime import loop
 from gpunb.experiments.retrieval.realtime.contenders import Contender, Ours, Peer
-from gpunb.experiments.retrieval.realtime.judging import Answer, judge, sample_of
+from gpunb.experiments.retrieval.realtime.judging import Answer, judge, noted, sample_of
 from gpunb.experiments.retrieval.realtime.world import World
 from gpunb.experiments.retrieval.vectors import to_host
 from gpunb.timing import Measurement
@@ -66,12 +66,13 @@ class Race:
         for _ in range(loop.WARM_UP_QUERIES):
             contender.search(world.queries[0], 0.0, episodes[0])
         sampled = sample_of(len(asked), world.workload.checked)
-        answers = self._answers[contender, operation] = []
+        kept = []
         for turn, i in enumerate(asked):
             arguments = (world.queries[i], 0.0, episodes[i])
             found = self._timed(contender.name, operation, contender.search, *arguments)
             if turn in sampled:
-                answers.append(Answer(i, 0.0, 0, episodes[i], found))
+                kept.append((found, i, 0.0, 0, episodes[i]))
+        self._answers[contender, operation] = [noted(contender, world, *each) for each in kept]
 
     def _search_batch(self, contender: Contender) -> None:
         asked = np.arange(BATCH) % len(self._world.queries)
@@ -81,7 +82,7 @@ class Race:
             self._timed(contender.name, BATCH_SEARCH, contender.search_batch, queries, 0.0)
         )
         self._answers[contender, BATCH_SEARCH] = [
-            Answer(asked[i], 0.0, 0, None, found[i])
+            noted(contender, self._world, found[i], asked[i], 0.0, 0, None)
             for i in sample_of(BATCH, self._world.workload.checked)
         ]
 

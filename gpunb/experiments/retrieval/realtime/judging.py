@@ -21,7 +21,24 @@ class Answer(NamedTuple):
     now: float
     oldest: int  # the lowest id that the contender held
     episode: int | None
-    found: Any
+    ids: np.ndarray
+    neighbours: np.ndarray | None  # how many of each modality, if it has a graph
+
+
+def noted(
+    contender: Contender,
+    world: World,
+    found: Any,
+    query: int,
+    now: float,
+    oldest: int,
+    episode: Any,
+) -> Answer:
+    """Only what judging needs, so that a loop's own notes do not look like a leak."""
+    has_graph = isinstance(found, Hits)
+    neighbours = np.bincount(world.modalities[found.related.ids]) if has_graph else None
+    ids = contender.ids_in(found, oldest, episode).copy()
+    return Answer(query, now, oldest, episode, ids, neighbours)
 
 
 def sample_of(count: int, most: int) -> set[int]:
@@ -35,8 +52,7 @@ def judge(contender: Contender, world: World, answers: list[Answer]) -> pd.DataF
     # Peers weigh negative cosines too, and are held to their own formula.
     weighed_above = -np.inf if isinstance(contender, Peer) else 0
     for answer, best in zip(answers, _best_scores(world, answers, weighed_above), strict=True):
-        ids = contender.ids_in(answer.found, answer.oldest, answer.episode)
-        best = best[best > -np.inf]
+        ids, best = answer.ids, best[best > -np.inf]
         scores = _scores_of(world, answer, ids, weighed_above)
         distinct = scores[np.unique(ids, return_index=True)[1]]
         is_whole = len(ids) == len(distinct) == len(best)
@@ -69,11 +85,11 @@ def _usefulness(world: World, answer: Answer, ids: np.ndarray) -> dict[str, floa
         found["precision"] = is_relevant[: len(EPISODE) if has_episodes else None].mean()
         if has_episodes:
             found["hit"] = set(world.modalities[ids[is_relevant]]) >= _TEXT_AND_AUDIO
-    if isinstance(answer.found, Hits):
-        related = answer.found.related.ids
+    if answer.neighbours is not None:
         held = np.bincount(world.modalities[answer.oldest : answer.oldest + world.n])
-        met = set(world.modalities[np.concatenate([ids, related])])
-        found |= {"neighbours": len(related), "all_modalities": len(met) == np.count_nonzero(held)}
+        met = {*world.modalities[ids], *np.flatnonzero(answer.neighbours)}
+        found["neighbours"] = answer.neighbours.sum()
+        found["all_modalities"] = len(met) == np.count_nonzero(held)
     return found
 
 

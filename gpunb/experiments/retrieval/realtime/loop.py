@@ -12,7 +12,7 @@ import psutil
 
 from gpunb.cuda import probes
 from gpunb.experiments.retrieval.realtime.contenders import Contender
-from gpunb.experiments.retrieval.realtime.judging import Answer, sample_of
+from gpunb.experiments.retrieval.realtime.judging import Answer, noted, sample_of
 from gpunb.experiments.retrieval.realtime.pacing import waiter
 from gpunb.experiments.retrieval.realtime.workload import Point
 from gpunb.experiments.retrieval.realtime.world import World
@@ -58,8 +58,8 @@ def drive(contender: Contender, world: World, point: Point, seconds: float) -> T
                 latency[i], lateness[i] = clock() - began, late
                 on_gpu[i] = getattr(found, "gpu_seconds", None) or np.nan
                 if i in sampled:
-                    oldest = world.oldest_at(frame)
-                    answers.append(Answer(i, began - start, oldest, episodes[i], found))
+                    asked = (i, began - start, world.oldest_at(frame), episodes[i])
+                    answers.append(noted(contender, world, found, *asked))
             if inserts:
                 began = clock()
                 for arrival in arrivals[frame * inserts : (frame + 1) * inserts]:
