@@ -1,23 +1,21 @@
 """An index as one .npz file: a JSON header and plain arrays, each with its CRC-32."""
 
 import dataclasses
-import json
 import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpunb.errors import InputError, real_number, whole_number
+from gpunb.errors import real_number, whole_number
 from gpunb.experiments.retrieval import layout
 from gpunb.experiments.retrieval.attributes import LATEST_TIME
 from gpunb.experiments.retrieval.ledger import Contents
 from gpunb.experiments.retrieval.settings import Settings, checked_settings
-from gpunb.files import atomic_file
-from gpunb.inputs.arrays import read_arrays
-from gpunb.inputs.text import PathLike, as_path, parse_json
+from gpunb.inputs.archives import ArchiveFormat, require
+from gpunb.inputs.text import PathLike
 
-FORMAT, VERSION = "gpunb.index", 1
+FORMAT = ArchiveFormat("gpunb.index", 1, "index", "MemoryIndex")
 
 _FIELDS = {"timestamp": "<f8", "importance": "<f8", "modality": "u1", "episode": "<i4"}
 _ARRAYS = _FIELDS | {"id": "<i8", "vectors": "<f4", "edges": "<i4"}
@@ -25,15 +23,11 @@ _ARRAYS = _FIELDS | {"id": "<i8", "vectors": "<f4", "edges": "<i4"}
 
 def save(path: PathLike, settings: Settings, contents: Contents, vectors: np.ndarray) -> Path:
     """Memories go by id, and edges name them by that position."""
-    file, memories, rows = as_path(path), contents.memories, contents.rows
-    if file.is_dir():
-        raise InputError(f"{file} is a folder. Name a file, such as index.npz.")
+    memories, rows = contents.memories, contents.rows
     positions = np.zeros(rows.max(initial=0) + 1, np.int32)
     positions[rows] = np.arange(len(rows))
     used, episodes = np.unique(np.r_[layout.NO_EPISODE, memories["episode"]], return_inverse=True)
     header = {
-        "format": FORMAT,
-        "version": VERSION,
         "settings": dataclasses.asdict(settings),
         "episodes": [contents.labels[code] for code in used[1:].tolist()],
         "next_id": contents.next_id,
@@ -43,28 +37,16 @@ def save(path: PathLike, settings: Settings, contents: Contents, vectors: np.nda
     arrays |= {"id": layout.ids_of(memories["tag"]), "episode": episodes[1:] - 1}
     arrays |= {"vectors": vectors, "edges": positions[contents.edges]}
     arrays = {name: np.asarray(arrays[name], kind) for name, kind in _ARRAYS.items()}
-    arrays["header"] = np.frombuffer(json.dumps(header, sort_keys=True).encode(), np.uint8)
-    with atomic_file(file) as output:
-        np.savez(output, **arrays)
-    return file
+    return FORMAT.write(path, header, arrays)
 
 
 def load(path: PathLike) -> tuple[Settings, Contents, np.ndarray]:
-    arrays = read_arrays(path, "It is no whole index from `save`.")
-    text = arrays["header"].tobytes().decode(errors="replace") if "header" in arrays else "{}"
-    header = parse_json(text, str(path))
-    if not isinstance(header, dict) or header.get("format") != FORMAT:
-        raise InputError(f"{path} is no MemoryIndex. Give a file that `save` wrote.")
-    if header.get("version") != VERSION:
-        raise InputError(
-            f"{path} is an index of format {header.get('version')!r}, and this gpunb reads "
-            f"{VERSION}. Upgrade gpunb."
-        )
+    header, arrays = FORMAT.read(path)
     try:
         settings = checked_settings(**header["settings"])
         return settings, _contents(settings, header, arrays), arrays["vectors"]
     except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is a damaged index ({error}). Copy or save it again.") from None
+        raise FORMAT.damaged(path, error) from None
 
 
 def _contents(
@@ -86,21 +68,16 @@ def _contents(
     }
     for name, kind in _ARRAYS.items():
         array = arrays[name]
-        _require(array.dtype == kind and array.shape == shapes.get(name, (count,)), name)
+        require(array.dtype == kind and array.shape == shapes.get(name, (count,)), name)
         if name in ranges and array.size:
-            _require(ranges[name][0] <= array.min() and array.max() <= ranges[name][1], name)
-    _require((np.diff(ids) > 0).all() and next_id <= layout.MOST_IDS, "id")
-    _require(count <= (settings.capacity or layout.MOST_ROWS), "capacity")
-    _require((edges[:, 0] != edges[:, 1]).all(), "edges")
-    _require({*map(type, labels)} <= {int, str} and len({*labels}) == len(labels), "episodes")
-    _require((abs(np.einsum("ij,ij->i", vectors, vectors) - 1) < 1e-3).all(), "vectors")
+            require(ranges[name][0] <= array.min() and array.max() <= ranges[name][1], name)
+    require((np.diff(ids) > 0).all() and next_id <= layout.MOST_IDS, "id")
+    require(count <= (settings.capacity or layout.MOST_ROWS), "capacity")
+    require((edges[:, 0] != edges[:, 1]).all(), "edges")
+    require({*map(type, labels)} <= {int, str} and len({*labels}) == len(labels), "episodes")
+    require((abs(np.einsum("ij,ij->i", vectors, vectors) - 1) < 1e-3).all(), "vectors")
     memories = np.empty(count, layout.ROW)
     for name in _FIELDS:
         memories[name] = arrays[name]
     memories["tag"] = layout.tags_of(ids, np.arange(count))
     return Contents(memories, edges, labels, next_id, newest)
-
-
-def _require(holds: Any, what: str) -> None:
-    if not holds:
-        raise ValueError(f"wrong {what}")
