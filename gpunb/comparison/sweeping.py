@@ -1,11 +1,9 @@
 """`sweep`: contenders measured or compared over a grid of sizes and other axes."""
 
 import functools
-import gc
 import inspect
 import itertools
 import re
-import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -18,6 +16,7 @@ from gpunb.comparison.live import compare
 from gpunb.comparison.outputs import ATOL, RTOL
 from gpunb.comparison.verdict import CONFIDENCE, MARGIN, Comparison
 from gpunb.device import Device, resolve_device
+from gpunb.device.memory import release_memory
 from gpunb.errors import InputError, suggest
 from gpunb.timing import Measurement, measure
 from gpunb.timing.gpu import Work
@@ -149,7 +148,7 @@ def sweep(
     with chosen.use():
         for values in itertools.product(*grid.values()):
             run_point(dict(zip(grid, values, strict=True)))
-            _release_memory(chosen)
+            release_memory(chosen)
     return Sweep(list(grid), results)
 
 
@@ -190,12 +189,3 @@ def _unless_out_of_memory(attempt: Callable[[], Any]) -> Any:
         ):
             return None
         raise
-
-
-def _release_memory(device: Device) -> None:
-    """Each library's cache would otherwise keep the last size's memory from the other."""
-    gc.collect()
-    if device.is_gpu:
-        device.xp.get_default_memory_pool().free_all_blocks()
-        if torch := sys.modules.get("torch"):
-            torch.cuda.empty_cache()

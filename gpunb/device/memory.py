@@ -1,6 +1,8 @@
-"""How much memory a device has free, and an estimate set beside that."""
+"""A device's free memory: how much there is, an estimate set beside it, and getting more."""
 
+import gc
 import math
+import sys
 from dataclasses import dataclass
 
 import psutil
@@ -40,3 +42,12 @@ def free_gpu_bytes() -> int:
     pool = cupy.get_default_memory_pool()
     free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
     return int(min(free, (pool.get_limit() or math.inf) - pool.used_bytes()))
+
+
+def release_memory(device: Device) -> None:
+    """Each library's cache would otherwise keep what it has freed from the other."""
+    gc.collect()
+    if device.is_gpu:
+        device.xp.get_default_memory_pool().free_all_blocks()
+        if torch := sys.modules.get("torch"):
+            torch.cuda.empty_cache()

@@ -54,10 +54,8 @@ def memories(
     rows["importance"] = importances(importance, count)
     rows["modality"] = modalities(modality, count)
     is_nullable = isinstance(getattr(episode, "dtype", None), pd.api.extensions.ExtensionDtype)
-    if is_nullable or isinstance(
-        episode, list | tuple
-    ):  # Through floats, long numbers would merge.
-        episode = np.fromiter(episode, object)
+    if is_nullable or isinstance(episode, list | tuple):
+        episode = np.fromiter(episode, object)  # Through floats, long numbers would merge.
     # factorize gives a missing value the position -1, which is NO_EPISODE.
     rows["episode"], labels = _distinct("episode", _one_each("episode", episode, count))
     return rows, [episode_label(label) for label in labels]

@@ -9,10 +9,10 @@ _VALUES_PER_BLOCK = 2**24
 
 def exact_cosines(vectors: np.ndarray, queries: np.ndarray) -> np.ndarray:
     """Shape (queries, vectors)."""
-    directions = _unit(queries)
+    directions = unit_length(queries)
     step = max(1, _VALUES_PER_BLOCK // vectors.shape[1])
     blocks = (vectors[first : first + step] for first in range(0, len(vectors), step))
-    return np.hstack([directions @ _unit(block).T for block in blocks])
+    return np.hstack([directions @ unit_length(block).T for block in blocks])
 
 
 class Truth:
@@ -47,6 +47,6 @@ class Truth:
             return np.log(np.maximum(cosines, 0)) + self._log_weights[ids], np.minimum(cosines, 0)
 
 
-def _unit(rows: np.ndarray) -> np.ndarray:
+def unit_length(rows: np.ndarray) -> np.ndarray:
     rows = rows.astype(np.float64)
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    return rows / np.linalg.norm(rows, axis=-1, keepdims=True)

@@ -91,13 +91,19 @@ def summary_charts(runs: Runs) -> Iterator[alt.TopLevelMixin]:
         ]
         groups.setdefault(repr((options, checksums)), []).append(record)
     for alike in map(Runs, groups.values()):
-        has_bandwidth = "read_bandwidth" in alike.names()
-        rate = alike.table("read_bandwidth")["bytes_per_second"].median() if has_bandwidth else None
+        rate = measured_bandwidth(alike)
         stages, recall = (alike.table(name).groupby(_WORKLOAD) for name in ("stages", "recall"))
         for workload, latency in alike.table("latency").groupby(_WORKLOAD):
             yield latency_chart(latency, rate)
             yield stage_chart(stages.get_group(workload))
             yield recall_chart(recall.get_group(workload))
+
+
+def measured_bandwidth(runs: Runs) -> float | None:
+    """Bytes a second; None on a CPU."""
+    if "read_bandwidth" not in runs.names():
+        return None
+    return float(runs.table("read_bandwidth")["bytes_per_second"].median())
 
 
 def _microseconds(table: pd.DataFrame, series: str) -> pd.DataFrame:

@@ -66,10 +66,12 @@ def load_corpora(
     n_queries = whole_number("n_queries", n_queries, 1)
     if not embeddings:
         return [synthetic(size, whole_number("dim", dim, 1), n_queries, seed) for size in sizes]
-    whole = from_file(
-        SAMPLE if embeddings == "sample" else Path(embeddings), n_queries, seed, columns
-    )
+    whole = from_file(path_of(embeddings), n_queries, seed, columns)
     return [*(whole.rows(slice(size)) for size in sizes if size < len(whole)), whole]
+
+
+def path_of(embeddings: str) -> Path:
+    return SAMPLE if embeddings == "sample" else Path(embeddings)
 
 
 def synthetic(size: int, dim: int, n_queries: int, seed: int) -> Corpus:

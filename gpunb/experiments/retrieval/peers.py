@@ -8,25 +8,38 @@ import numpy as np
 
 from gpunb.device import Device
 from gpunb.experiments.retrieval.corpus import Corpus
-from gpunb.experiments.retrieval.vectors import to_host, unit_rows
+from gpunb.experiments.retrieval.vectors import blocks_of, to_host, unit_rows
 
 Search = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
-_ROWS_PER_BLOCK = 2**14
+
+def has_pytorch(device: Device) -> bool:
+    if not importlib.util.find_spec("torch"):
+        return False
+    import torch
+
+    return not device.is_gpu or bool(torch.cuda.is_available())
+
+
+def has_faiss(device: Device) -> bool:
+    if not importlib.util.find_spec("faiss"):
+        return False
+    import faiss
+
+    return not device.is_gpu or hasattr(faiss, "StandardGpuResources")
 
 
 def installed_peers(corpus: Corpus, device: Device, k: int, decay: float) -> dict[str, Search]:
     """Those that can run on `device`. They expect queries of unit length, and check nothing."""
     vectors = np.empty(corpus.vectors.shape, np.float32)
-    for first in range(0, len(corpus), _ROWS_PER_BLOCK):
-        block = slice(first, first + _ROWS_PER_BLOCK)
-        vectors[block] = unit_rows(corpus.vectors[block], np, "vectors", first)
+    for block in blocks_of(len(corpus), corpus.dim):
+        vectors[block] = unit_rows(corpus.vectors[block], np, "vectors", block.start)
     weights = np.exp(corpus.log_weights(decay)).astype(np.float32)
     k = min(k, len(corpus))
     peers: dict[str, Search] = {}
-    if importlib.util.find_spec("torch"):
+    if has_pytorch(device):
         peers |= _pytorch(corpus, vectors, weights, device, k, decay)
-    if importlib.util.find_spec("faiss"):
+    if has_faiss(device):
         peers |= _faiss(vectors, weights, device, k)
     library = "CuPy" if device.is_gpu else "NumPy"
     return peers | {f"{library}, fixed weights": _arrays(vectors, weights, device, k)}
@@ -37,8 +50,6 @@ def _pytorch(
 ) -> dict[str, Search]:
     import torch
 
-    if device.is_gpu and not torch.cuda.is_available():
-        return {}
     where = torch.device(f"cuda:{device.ordinal}" if device.is_gpu else "cpu")
     matrix, fixed, ages, importances = (
         torch.as_tensor(array, dtype=torch.float32, device=where)
@@ -60,7 +71,7 @@ def _pytorch(
 def _faiss(vectors: np.ndarray, weights: np.ndarray, device: Device, k: int) -> dict[str, Search]:
     import faiss
 
-    if device.is_gpu and not (hasattr(faiss, "StandardGpuResources") and k <= 2048):
+    if device.is_gpu and k > 2048:
         return {}
     index = faiss.IndexFlatIP(vectors.shape[1])
     index.add(vectors * weights[:, None])  # FAISS has no weights, so they go into the vectors.

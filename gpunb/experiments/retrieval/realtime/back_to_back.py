@@ -14,6 +14,7 @@ from gpunb.experiments.retrieval.realtime.judging import Answer, judge, noted, s
 from gpunb.experiments.retrieval.realtime.world import World
 from gpunb.experiments.retrieval.vectors import to_host
 from gpunb.timing import Measurement
+from gpunb.timing.collector import without_collector
 
 BATCH = 256
 SEARCHES = {"all": "search", "episode": "episode search"}
@@ -34,7 +35,7 @@ class Race:
         self._contenders: list[Contender] = [ours, *(peer(world) for peer in peers)]
 
     def run(self) -> None:
-        with loop.without_collector():
+        with without_collector():
             for _ in range(_ROUNDS):
                 for contender in self._contenders:
                     for scope in self._world.workload.scopes:

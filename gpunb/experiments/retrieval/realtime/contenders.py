@@ -1,6 +1,5 @@
 """Who runs the loop. Each holds the latest n memories, and knows the decay and the episodes."""
 
-import importlib.util
 import math
 from abc import ABC, abstractmethod
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from gpunb.device import Device
 from gpunb.experiments.retrieval.benchmark import OURS
 from gpunb.experiments.retrieval.index import MemoryIndex
+from gpunb.experiments.retrieval.peers import has_faiss, has_pytorch
 from gpunb.experiments.retrieval.realtime.workload import EPISODE, GRAPHS
 from gpunb.experiments.retrieval.realtime.world import World
 from gpunb.experiments.retrieval.vectors import to_host
@@ -201,15 +201,5 @@ class Faiss(Peer):
 
 def installed_peers(device: Device) -> list[type[Peer]]:
     """Those that can run on this kind of device."""
-    peers: list[type[Peer]] = [Arrays]
-    if importlib.util.find_spec("torch"):
-        import torch
-
-        if not device.is_gpu or torch.cuda.is_available():
-            peers = [PyTorch, FoldedPyTorch]
-    if importlib.util.find_spec("faiss"):
-        import faiss
-
-        if not device.is_gpu or hasattr(faiss, "StandardGpuResources"):
-            peers.append(Faiss)
-    return peers
+    peers: list[type[Peer]] = [PyTorch, FoldedPyTorch] if has_pytorch(device) else [Arrays]
+    return [*peers, Faiss] if has_faiss(device) else peers

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gpunb.experiments.retrieval.brute_force import NEAR_TIE
+from gpunb.experiments.retrieval.brute_force import NEAR_TIE, unit_length
 from gpunb.experiments.retrieval.hits import Hits
 from gpunb.experiments.retrieval.realtime.contenders import Contender, Ours, Peer
 from gpunb.experiments.retrieval.realtime.workload import EPISODE
@@ -60,7 +60,7 @@ def judge(contender: Contender, world: World, answers: list[Answer]) -> pd.DataF
             "recall": min(1, (distinct >= best[-1] - NEAR_TIE).sum() / len(best)),
             "exact": is_whole and bool((abs(scores - best) <= NEAR_TIE).all()),
         }
-        rows.append(row | _usefulness(world, answer, ids))
+        rows.append(row | _usefulness(world, answer))
     means = pd.DataFrame(rows, dtype=float).mean().to_frame().T
     ages = [answer.now - world.timestamps[answer.oldest] for answer in answers]
     return means.assign(checked=len(answers), oldest_weight=np.exp(-world.decay * min(ages)))
@@ -77,7 +77,8 @@ def walk_is_right(ours: Ours, world: World, hops: int) -> float:
     return float(np.array_equal(np.sort(hits.related.ids), np.setdiff1d(reached, hits.ids)))
 
 
-def _usefulness(world: World, answer: Answer, ids: np.ndarray) -> dict[str, float]:
+def _usefulness(world: World, answer: Answer) -> dict[str, float]:
+    ids = answer.ids
     found = dict.fromkeys(("precision", "hit", "neighbours", "all_modalities"), np.nan)
     if world.labels is not None and world.query_labels is not None:
         is_relevant = world.labels[ids] == world.query_labels[answer.query]
@@ -96,7 +97,7 @@ def _usefulness(world: World, answer: Answer, ids: np.ndarray) -> dict[str, floa
 def _best_scores(world: World, answers: list[Answer], above: float) -> np.ndarray:
     """Shape (answers, k), falling, and −inf where fewer qualify."""
     xp = world.device.xp
-    queries = xp.asarray(_unit(world.queries[[answer.query for answer in answers]]))
+    queries = xp.asarray(unit_length(world.queries[[answer.query for answer in answers]]))
     facts = np.array([(answer.now, *_ids_in_scope(world, answer)) for answer in answers])
     now, first, end = xp.asarray(np.ascontiguousarray(facts.T))[:, :, None]
     best = xp.full((len(answers), world.k), -np.inf)
@@ -109,8 +110,8 @@ def _best_scores(world: World, answers: list[Answer], above: float) -> np.ndarra
 
 
 def _scores_of(world: World, answer: Answer, ids: np.ndarray, above: float) -> np.ndarray:
-    rows = _unit(to_host(world.vectors[world.device.xp.asarray(ids)]))
-    cosines = rows @ _unit(world.queries[answer.query])
+    rows = unit_length(to_host(world.vectors[world.device.xp.asarray(ids)]))
+    cosines = rows @ unit_length(world.queries[answer.query])
     scores = _weighted(np, cosines, answer.now - world.timestamps[ids], world.decay, above)
     first, end = _ids_in_scope(world, answer)
     return np.where((ids >= first) & (ids < end), scores, -np.inf)
@@ -124,8 +125,3 @@ def _ids_in_scope(world: World, answer: Answer) -> tuple[int, int]:
 
 def _weighted(xp: Any, cosines: Any, ages: Any, decay: float, above: float) -> Any:
     return xp.where(cosines > above, cosines * xp.exp(-decay * xp.maximum(ages, 0)), cosines)
-
-
-def _unit(rows: np.ndarray) -> np.ndarray:
-    rows = rows.astype(np.float64)
-    return rows / np.linalg.norm(rows, axis=-1, keepdims=True)

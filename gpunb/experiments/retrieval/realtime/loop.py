@@ -1,7 +1,5 @@
 """One paced loop: in each frame, its queries and then its insertions."""
 
-import contextlib
-import gc
 import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -16,6 +14,7 @@ from gpunb.experiments.retrieval.realtime.judging import Answer, noted, sample_o
 from gpunb.experiments.retrieval.realtime.pacing import waiter
 from gpunb.experiments.retrieval.realtime.workload import Point
 from gpunb.experiments.retrieval.realtime.world import World
+from gpunb.timing.collector import without_collector
 
 WARM_UP_QUERIES = 20
 _MEMORY_SAMPLES = 11
@@ -103,18 +102,6 @@ def arrivals_of(world: World, count: int) -> Iterator[tuple[int, np.ndarray, flo
     new = slice(world.n, world.n + count)
     facts = world.timestamps[new].tolist(), world.modalities[new].tolist()
     return zip(range(new.start, new.stop), world.arrivals[:count], *facts, strict=True)
-
-
-@contextlib.contextmanager
-def without_collector() -> Iterator[None]:
-    """A pass of Python's cycle collector over a notebook's objects takes many frames."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _warm_up(search: Callable[[], object]) -> float:

@@ -1,14 +1,13 @@
 """Measures a workload at each of its sizes, and stores what it sees in a run."""
 
-import gc
 import math
-import sys
 from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
 from gpunb.device import Device, resolve_device
+from gpunb.device.memory import release_memory
 from gpunb.errors import InputError
 from gpunb.experiments.retrieval.index import MemoryIndex
 from gpunb.experiments.retrieval.realtime.back_to_back import BATCH, Race
@@ -44,13 +43,13 @@ class Study:
                 self._loop(
                     run, Ours(world, point.graph, point.hops), world, point, workload.seconds
                 )
-                self._release()
+                release_memory(self.device)
                 if (point.graph, point.hops) != (workload.graphs[0], workload.hops[0]):
                     continue
                 plain = point._replace(graph="no graph", hops=0)
                 for peer in self._peers:
                     self._loop(run, peer(world), world, plain, workload.peer_seconds)
-                    self._release()
+                    release_memory(self.device)
 
     def race(self, run: Run) -> None:
         """Adds the tables "back_to_back" and "raced_answers"."""
@@ -86,7 +85,7 @@ class Study:
     def _worlds(self) -> Iterator[World]:
         with self.device.use():
             for n in self.sizes:
-                self._release()
+                release_memory(self.device)
                 yield World(self.workload, n, self.device, self.own)
 
     def _axes(self, world: World) -> dict[str, Any]:
@@ -101,11 +100,3 @@ class Study:
         if self.workload.back_to_back:
             needed += (len(self._peers) + 1) * matrix + 3 * 4 * BATCH * n
         return {"n": n, **estimate.parts, "fits": needed < _USABLE_SHARE * estimate.available}
-
-    def _release(self) -> None:
-        """CuPy and PyTorch each keep what they have freed from the other."""
-        gc.collect()
-        if self.device.is_gpu:
-            self.device.xp.get_default_memory_pool().free_all_blocks()
-            if torch := sys.modules.get("torch"):
-                torch.cuda.empty_cache()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import altair as alt
 import pandas as pd
 
+from gpunb.experiments.retrieval.charts import measured_bandwidth
 from gpunb.experiments.retrieval.realtime import charts, tables
 from gpunb.record import Runs
 
@@ -33,9 +34,7 @@ def summary_charts(runs: Runs) -> Iterator[alt.TopLevelMixin]:
     loops = []
     for run in _workloads(runs).values():
         names, queries = run.names(), run.table("queries")
-        rate = None
-        if "read_bandwidth" in names:
-            rate = run.table("read_bandwidth")["bytes_per_second"].iloc[0]
+        rate = measured_bandwidth(run)
         if queries["n"].nunique() > 1 and "back_to_back" in names:
             yield charts.speed_chart(run.table("back_to_back"), rate)
         if queries["n"].nunique() > 1:

@@ -49,7 +49,7 @@ def verdicts(queries: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
         misses=("missed", "sum"),
     )
     table["worst_frame"] = _frame_times(queries, LOOP).groupby(LOOP).max()
-    table = table.join(answers.set_index(LOOP)[["exact", *_QUALITY]])
+    table = table.join(answers.set_index(LOOP)["exact"])
     table["passed"] = (table["misses"] <= MOST_MISSES * table["queries"]) & (table["exact"] == 1)
     return table.reset_index()
 

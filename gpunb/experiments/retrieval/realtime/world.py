@@ -4,13 +4,12 @@ Memory `id` is row `id` here. An index starts with the first n, and each inserti
 """
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpunb.device import Device
-from gpunb.experiments.retrieval.corpus import SAMPLE, Corpus, from_file
+from gpunb.experiments.retrieval.corpus import Corpus, from_file, path_of
 from gpunb.experiments.retrieval.realtime.workload import EPISODE, Workload
 from gpunb.experiments.retrieval.vectors import blocks_of, to_host, unit_rows
 
@@ -22,8 +21,7 @@ _HELD_OUT = 1000
 def users_corpus(workload: Workload) -> Corpus | None:
     if not workload.embeddings:
         return None
-    path = SAMPLE if workload.embeddings == "sample" else Path(workload.embeddings)
-    return from_file(path, _HELD_OUT, workload.seed)
+    return from_file(path_of(workload.embeddings), _HELD_OUT, workload.seed)
 
 
 class World:

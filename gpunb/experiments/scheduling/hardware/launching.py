@@ -1,7 +1,6 @@
 """Launches probes on the current device, a fixed time apart, and collects their stamps."""
 
 import functools
-import gc
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import numpy as np
 from gpunb.cuda import driver
 from gpunb.experiments.scheduling.hardware.probes import STAMP, probe
 from gpunb.experiments.scheduling.scenario import Kernel
+from gpunb.timing.collector import without_collector
 
 # Long enough for a kernel's first blocks to be placed before the next kernel arrives.
 LAUNCH_GAP = 30e-6
@@ -59,18 +59,13 @@ def launch(kernels: Sequence[Kernel], cluster: int = 1) -> Launched:
 
 def _paced(calls: list[Callable[[], None]]) -> np.ndarray:
     returned, due = [], 0.0
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
+    with without_collector():
         for call in calls:
             while (now := time.perf_counter()) < due:
                 pass
             due = now + LAUNCH_GAP
             call()
             returned.append(time.perf_counter())
-    finally:
-        if collecting:
-            gc.enable()
     return np.array(returned) - returned[0]
 
 
