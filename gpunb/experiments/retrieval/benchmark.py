@@ -5,11 +5,14 @@ import time
 import numpy as np
 import pandas as pd
 
+from gpunb.device import resolve_device
 from gpunb.errors import real_number, whole_number
 from gpunb.experiments.retrieval.brute_force import NEAR_TIE, Truth, exact_cosines
-from gpunb.experiments.retrieval.corpus import Corpus
+from gpunb.experiments.retrieval.corpus import Corpus, checked_sizes
+from gpunb.experiments.retrieval.fitting import GRAPH_BUILDING_BYTES, Fit, Need, fit
 from gpunb.experiments.retrieval.hits import Hits
-from gpunb.experiments.retrieval.peers import Search, installed_peers
+from gpunb.experiments.retrieval.index import MemoryIndex
+from gpunb.experiments.retrieval.peers import Search, has_faiss, has_pytorch, installed_peers
 from gpunb.experiments.retrieval.vectors import unit_rows
 from gpunb.timing import Measurement
 from gpunb.timing.memory import count_gpu_allocations
@@ -20,6 +23,21 @@ _WARM_UP_QUERIES = 10
 
 def with_hops(hops: int) -> str:
     return f"{OURS}, {hops} hop{'s' * (hops > 1)}" if hops else OURS
+
+
+def sizes_that_fit(sizes: list[int], *, dim: int, n_queries: int, device: str, peers: bool) -> Fit:
+    """The benchmarks are all held at once, so each size counts the smaller ones too."""
+    chosen, n_queries = resolve_device(device), whole_number("n_queries", n_queries, 1)
+    copies = 1 + has_pytorch(chosen) + has_faiss(chosen) if peers else 0
+    needs, on_device, on_host = {}, 0, 0
+    for n in checked_sizes(sizes):
+        index = MemoryIndex.estimate_memory(n, dim, device=chosen)
+        matrix = index.parts["vectors"]
+        on_device, on_host = on_device + index.total + copies * matrix, on_host + matrix
+        # The host first builds the graph, then the peers' rows, and then the true cosines.
+        passing = max(n * GRAPH_BUILDING_BYTES, matrix * bool(peers), 2 * 8 * n * n_queries)
+        needs[n] = Need(on_device, on_host + passing)
+    return fit(needs, chosen)
 
 
 class Benchmark:

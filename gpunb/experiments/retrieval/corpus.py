@@ -60,14 +60,18 @@ def load_corpora(
 
     A file gives its first rows for each size that it exceeds, and then all of them.
     """
-    if not isinstance(sizes, list | tuple) or not (sizes or embeddings):
-        raise InputError(f"sizes must be a list such as [1000, 2000], not {sizes!r}.")
-    sizes = sorted({whole_number("Each size", size, 1) for size in sizes})
+    sizes = checked_sizes(sizes, may_be_empty=bool(embeddings))
     n_queries = whole_number("n_queries", n_queries, 1)
     if not embeddings:
         return [synthetic(size, whole_number("dim", dim, 1), n_queries, seed) for size in sizes]
     whole = from_file(path_of(embeddings), n_queries, seed, columns)
     return [*(whole.rows(slice(size)) for size in sizes if size < len(whole)), whole]
+
+
+def checked_sizes(sizes: list[int], *, may_be_empty: bool = False) -> list[int]:
+    if not isinstance(sizes, list | tuple) or not (sizes or may_be_empty):
+        raise InputError(f"sizes must be a list such as [1000, 2000], not {sizes!r}.")
+    return sorted({whole_number("Each size", size, 1) for size in sizes})
 
 
 def path_of(embeddings: str) -> Path:

@@ -7,11 +7,11 @@ import numpy as np
 
 from gpunb.cuda.driver import mapped_zeros
 from gpunb.experiments.retrieval import layout
-from gpunb.experiments.retrieval.gpu.launcher import Arguments, zero_bytes
+from gpunb.experiments.retrieval.gpu.launcher import Arguments, pack_request, zero_bytes
 from gpunb.experiments.retrieval.gpu.store import GpuStore
 from gpunb.experiments.retrieval.hits import Hits
 from gpunb.experiments.retrieval.layout import THREADS
-from gpunb.experiments.retrieval.request import LOG_OWN_FACTOR, Request
+from gpunb.experiments.retrieval.request import Request
 
 _BATCH = struct.Struct("9Q2i")
 _LEAST_QUERIES, _MOST_QUERIES = 8, 256
@@ -51,12 +51,7 @@ class BatchSearch:
             self._marks = zero_bytes(0)
 
     def search(self, request: Request, queries: np.ndarray, norms: np.ndarray) -> list[Hits]:
-        _, _, k, _, now, decay, weight, hop, mask, episode, _, size, weighs = request
-        layout.REQUEST.pack_into(
-            self._request, 0,
-            now, decay, weight, hop, LOG_OWN_FACTOR, 0, 0, size, mask, episode, weighs,
-            0, k, 0, False, False, 0,
-        )  # fmt: skip
+        pack_request(self._request, request, offset=0, hops=0, exceeds_l2=False, stamp=0)
         hits: list[Hits] = []
         with self._store.device.use():
             self._launcher.finish()  # An interrupted batch may still be using the buffers.
@@ -66,7 +61,7 @@ class BatchSearch:
                 cupy.cuda.get_current_stream().synchronize()
             for first in range(0, len(queries), _MOST_QUERIES):
                 part = slice(first, first + _MOST_QUERIES)
-                hits += self._search_part(queries[part], norms[part], k, size)
+                hits += self._search_part(queries[part], norms[part], request.k, request.size)
         return hits
 
     def _search_part(self, queries: np.ndarray, norms: np.ndarray, k: int, size: int) -> list[Hits]:

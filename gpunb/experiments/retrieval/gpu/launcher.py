@@ -11,6 +11,8 @@ from cupy_backends.cuda.api.driver import ctxGetCurrent, ctxSetCurrent, launchKe
 from gpunb.cuda.compiler import load_module
 from gpunb.device import Device
 from gpunb.experiments.retrieval import layout
+from gpunb.experiments.retrieval.layout import THREADS
+from gpunb.experiments.retrieval.request import LOG_OWN_FACTOR, Request
 
 # About 100 µs of watching for a stamp. A longer wait is the driver's, without the GIL.
 _POLLS = range(4000)
@@ -67,6 +69,18 @@ class Launcher:
     def finish_before_freeing(self, owner: object) -> None:
         """Else CuPy could hand the owner's arrays on while a kernel still writes to them."""
         weakref.finalize(owner, self.finish).atexit = False
+
+
+def pack_request(
+    buffer: bytearray, request: Request, offset: int, hops: int, exceeds_l2: bool, stamp: int
+) -> None:
+    """For the launch that finds the matches from `offset` on, and then walks `hops`."""
+    _, norm, k, all_hops, now, decay, weight, hop, mask, episode, first, size, weighs = request
+    layout.REQUEST.pack_into(
+        buffer, 0,
+        now, decay, weight, hop, LOG_OWN_FACTOR, first, norm, size, mask, episode, weighs,
+        hops, min(k - offset, THREADS), offset, all_hops > 0 or k > THREADS, exceeds_l2, stamp,
+    )  # fmt: skip
 
 
 def address_of(buffer: bytearray | memoryview) -> int:

@@ -18,8 +18,7 @@ __device__ __forceinline__ double log_of_key(u64 key) {
 
 // A vacant row has a modality that no mask admits.
 __device__ __forceinline__ bool qualifies(const Row& row, const Request& request) {
-  return (request.modality_mask >> row.modality & 1) &&
-         (request.episode < 0 || row.episode == request.episode);
+  return request.modality_mask >> row.modality & 1;
 }
 
 // Never fused into an FMA, so that every kernel rounds a key alike.

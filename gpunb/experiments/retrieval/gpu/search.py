@@ -11,11 +11,17 @@ from gpunb.cuda.driver import mapped_zeros
 from gpunb.device import Device
 from gpunb.experiments.retrieval import layout
 from gpunb.experiments.retrieval.gpu import batch
-from gpunb.experiments.retrieval.gpu.launcher import MOST_STAMPS, Arguments, address_of, zero_bytes
+from gpunb.experiments.retrieval.gpu.launcher import (
+    MOST_STAMPS,
+    Arguments,
+    address_of,
+    pack_request,
+    zero_bytes,
+)
 from gpunb.experiments.retrieval.gpu.store import GpuStore
 from gpunb.experiments.retrieval.hits import Hits, sorted_table
 from gpunb.experiments.retrieval.layout import THREADS
-from gpunb.experiments.retrieval.request import LOG_OWN_FACTOR, Request, one_by_one
+from gpunb.experiments.retrieval.request import Request, one_by_one
 from gpunb.timing.gpu import GpuTimer
 
 _LEAST_ROWS_PER_BLOCK = 32
@@ -134,14 +140,16 @@ class GpuSearch:
 
     def _launch(self, kernel: Any, request: Request, offset: int = 0, finish: bool = False) -> None:
         """The launch that finishes a search also walks the graph and stamps the result."""
-        _, norm, k, hops, now, decay, weight, hop, mask, episode, first, size, weighs = request
+        size = request.size
         in_l2 = self._codes_in_l2 if kernel is self._screened else self._vectors_in_l2
-        layout.REQUEST.pack_into(
-            self._request, 0,
-            now, decay, weight, hop, LOG_OWN_FACTOR, first, norm, size, mask, episode, weighs,
-            hops * finish, min(k - offset, THREADS), offset, hops > 0 or k > THREADS,
-            size > in_l2, self._stamp * finish,
-        )  # fmt: skip
+        pack_request(
+            self._request,
+            request,
+            offset,
+            request.hops * finish,
+            size > in_l2,
+            self._stamp * finish,
+        )
         blocks = min(self._most_blocks, -(-size // _LEAST_ROWS_PER_BLOCK))
         self._launcher.launch(
             kernel, 1 if kernel is self._walk else blocks, THREADS, self._arguments

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from gpunb.device import Device, resolve_device
-from gpunb.device.memory import release_memory
-from gpunb.errors import InputError
+from gpunb.device.memory import MemoryEstimate, release_memory
+from gpunb.experiments.retrieval.fitting import GRAPH_BUILDING_BYTES, Need, fit
 from gpunb.experiments.retrieval.index import MemoryIndex
 from gpunb.experiments.retrieval.realtime.back_to_back import BATCH, Race
 from gpunb.experiments.retrieval.realtime.contenders import Contender, Ours, installed_peers
@@ -18,7 +18,6 @@ from gpunb.experiments.retrieval.realtime.workload import Point, Workload
 from gpunb.experiments.retrieval.realtime.world import World, users_corpus
 from gpunb.record import Run
 
-_USABLE_SHARE = 0.9
 _EMPTY_KERNEL_SECONDS = 2
 
 
@@ -28,10 +27,15 @@ class Study:
         self.own = users_corpus(workload)
         self.dim = self.own.dim if self.own else workload.dim
         self._peers = installed_peers(self.device) if workload.peer_seconds else []
-        self.footprints = pd.DataFrame(map(self._footprint, sorted(set(workload.sizes))))
-        self.sizes = self.footprints["n"][self.footprints["fits"]].tolist()
-        if not self.sizes:
-            raise InputError(f"None of the sizes fits on {self.device}. Choose smaller ones.")
+        estimates = {
+            n: MemoryIndex.estimate_memory(n, self.dim, device=self.device)
+            for n in sorted(set(workload.sizes))
+        }
+        self.fit = fit({n: self._need(n, each) for n, each in estimates.items()}, self.device)
+        self.sizes = self.fit.sizes
+        self.footprints = pd.DataFrame(
+            {"n": n, **estimate.parts, "fits": n in self.sizes} for n, estimate in estimates.items()
+        )
 
     def pace(self, run: Run) -> None:
         """Adds the tables "queries", "memory" and "answers", and perhaps "empty_kernel"."""
@@ -92,11 +96,12 @@ class Study:
         corpus = self.own.name if self.own else self.workload.corpus
         return {"corpus": corpus, "dim": world.dim, "k": self.workload.k, "n": world.n}
 
-    def _footprint(self, n: int) -> dict[str, Any]:
+    def _need(self, n: int, index: MemoryEstimate) -> Need:
         """Beside the index lie the vectors that it is made from, and in a race its peers."""
-        estimate = MemoryIndex.estimate_memory(n, self.dim, device=self.device)
-        matrix = estimate.parts["vectors"]
-        needed = estimate.total + (matrix if self.own else matrix // 2)
+        matrix = index.parts["vectors"]
+        on_device = index.total + (matrix if self.own else matrix // 2)
+        on_host = n * GRAPH_BUILDING_BYTES
         if self.workload.back_to_back:
-            needed += (len(self._peers) + 1) * matrix + 3 * 4 * BATCH * n
-        return {"n": n, **estimate.parts, "fits": needed < _USABLE_SHARE * estimate.available}
+            on_device += (len(self._peers) + 1) * matrix + 3 * 4 * BATCH * n
+            on_host += matrix * 3 // 2
+        return Need(on_device, on_host)
