@@ -6,7 +6,7 @@ import numpy as np
 
 THREADS = 1024
 LONGEST_ARGUMENT_QUERY = 960  # floats
-SORTED_PAGE = 2 * THREADS
+MOST_SORTED_NEIGHBOURS = 16 * 2 * THREADS  # the pages that the kernel merges, and their length
 
 ROW_BITS = 30
 MOST_ROWS = 2**ROW_BITS

@@ -32,6 +32,20 @@ def test_kernels_match_numpy(count, dim, k, hops):
         np.testing.assert_allclose(found["score"], expected["score"], rtol=1e-12)
 
 
+@pytest.mark.parametrize(
+    "neighbours", [2048, pytest.param(2049, marks=pytest.mark.sanitize), 9001, 32_768, 32_769]
+)
+def test_neighbours_come_in_order_however_many_there_are(neighbours):
+    vectors = np.random.default_rng(0).standard_normal((neighbours + 3, 8), np.float32)
+    index = MemoryIndex(8, device="gpu")
+    index.add(vectors, timestamp=0.0)
+    hits = index.search(vectors[0], k=3, hops=len(vectors), hop_factor=0.9)
+    related = hits.related
+    assert sorted([*hits.ids, *related.ids]) == list(range(len(vectors)))
+    assert len(set(related.scores)) < neighbours  # Ties are what a merge can get wrong.
+    assert (np.lexsort((related.ids, -related.scores)) == np.arange(neighbours)).all()
+
+
 @pytest.mark.parametrize("dim", [768, 961])
 def test_queries_and_single_changes_allocate_nothing(dim):
     vectors = np.random.default_rng(0).standard_normal((10_000, dim), np.float32)

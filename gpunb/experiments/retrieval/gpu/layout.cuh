@@ -12,6 +12,7 @@ constexpr int WIDTH = 4 * QUADS;
 constexpr int CODE_WIDTH = (WIDTH + 63) / 64 * 64;  // bytes in a vector's int8 copy
 constexpr int PIECES = CODE_WIDTH / 16;             // int4s in it
 constexpr int THREADS = 1024;
+constexpr int MOST_MERGED_PAGES = 16;
 constexpr int ROW_BITS = 30;
 constexpr i64 NO_PARENT = -1;
 

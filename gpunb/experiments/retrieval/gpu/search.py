@@ -123,7 +123,7 @@ class GpuSearch:
             if needed <= self._table_rows:
                 break
         table = self._table[:, :needed].copy()
-        if needed - matches > layout.SORTED_PAGE:
+        if needed - matches > layout.MOST_SORTED_NEIGHBOURS:
             table[:, matches:] = sorted_table(table[:, matches:])
         return Hits(table, matches, header[layout.NANOSECONDS])
 

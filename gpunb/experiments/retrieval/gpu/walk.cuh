@@ -80,20 +80,46 @@ __device__ __forceinline__ void close(const Memory& memory, const Request& reque
   __syncthreads();
 }
 
-// Reports the finds in sorted pages. The host merges them if there are several.
+__device__ __forceinline__ void report_find(const Memory& memory, const Request& request,
+                                            int position, const Item& item) {
+  const Visit visit = memory.visits[row_of(item.tag)];
+  report(memory.table, memory.table_rows, request, position, item, visit.hop, visit.parent);
+}
+
+// An item's rank is the sum of its ranks in the sorted pages. Reporting in order of rank keeps
+// the writes to the host contiguous.
+__device__ __forceinline__ void report_merged(const Memory& memory, const Request& request,
+                                              Range related) {
+  int* place_of_rank = (int*)memory.cosines;  // They have been turned into keys by now.
+  for (int i = related.begin + threadIdx.x; i < related.end; i += THREADS) {
+    const Item item = memory.queue[i];
+    int rank = related.begin;
+    for (int first = related.begin; first < related.end; first += CAPACITY)
+      rank += count_better(memory.queue + first, min(CAPACITY, related.end - first), item);
+    place_of_rank[rank] = i;
+  }
+  __syncthreads();
+  for (int rank = related.begin + threadIdx.x; rank < related.end; rank += THREADS)
+    report_find(memory, request, rank, memory.queue[place_of_rank[rank]]);
+}
+
+// Sorts the finds a page at a time. Merging costs the square of the pages, so the host merges many.
 __device__ __forceinline__ void report_related(const Memory& memory, const Request& request,
                                                Range related, Item* page) {
+  const int total = related.end - related.begin;
+  const bool merges = total > CAPACITY && total <= MOST_MERGED_PAGES * CAPACITY;
   for (int first = related.begin; first < related.end; first += CAPACITY) {
     const int count = min(CAPACITY, related.end - first);
     for (int i = threadIdx.x; i < count; i += THREADS) page[i] = memory.queue[first + i];
     __syncthreads();
     sort_best(page, count, count);
     for (int i = threadIdx.x; i < count; i += THREADS) {
-      const Visit visit = memory.visits[row_of(page[i].tag)];
-      report(memory.table, memory.table_rows, request, first + i, page[i], visit.hop, visit.parent);
+      if (merges) memory.queue[first + i] = page[i];
+      else report_find(memory, request, first + i, page[i]);
     }
     __syncthreads();
   }
+  if (merges) report_merged(memory, request, related);
 }
 
 struct KeysAreExact {
