@@ -1,6 +1,7 @@
-# Every experiment at full size. Needs a GPU with 12 GB, and 16 GB of host memory.
-# Run `gpunb data delicious` first.
+# Every experiment at full size, on a GPU. Run `gpunb data delicious` first.
 cases:
+  - plan: py_boost
+  - plan: delicious
   - notebook: your_code
     parameters: {device: gpu}
   - notebook: retrieval
@@ -9,12 +10,6 @@ cases:
     preset: scale
   - notebook: retrieval
     preset: sample
-    parameters: {device: gpu}
-  - notebook: retrieval_realtime
-    preset: av
-    parameters: {device: gpu}
-  - notebook: retrieval_realtime
-    preset: speed
     parameters: {device: gpu}
   - notebook: timer_accuracy
     parameters: {device: gpu}
@@ -28,9 +23,4 @@ cases:
     preset: all
   - notebook: scheduling
     preset: all
-  - notebook: boosting
-    preset: dense
-  - notebook: boosting
-    preset: delicious
-    matrix: {sketch: [full, topk, rand, proj, filter], fold: [0, 1, 2, 3, 4]}
-    timeout: 3600
+  - plan: realtime

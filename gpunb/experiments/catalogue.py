@@ -1,12 +1,14 @@
-"""Each experiment's charts, tables and datasets. A record's name is only ever looked up here."""
+"""Each experiment's headline, charts, tables and datasets. Only here is its name looked up."""
 
 import contextlib
 from collections.abc import Callable, Iterable
 from itertools import islice
+from typing import NamedTuple
 
 import altair as alt
 import pandas as pd
 
+from gpunb.experiments import headlines
 from gpunb.experiments.boosting.data import delicious
 from gpunb.experiments.boosting.study import charts as boosting
 from gpunb.experiments.boosting.study import tables as boosting_tables
@@ -21,20 +23,33 @@ from gpunb.record import Runs
 
 Charts = Iterable[alt.TopLevelMixin]
 
-_CHARTS: dict[tuple[str, int], Callable[[Runs], Charts]] = {
-    ("boosting", 1): boosting.summary_charts,
-    ("comparison_quality", 1): comparison_quality.summary_charts,
-    ("interference", 1): interference.summary_charts,
-    ("retrieval", 1): retrieval.summary_charts,
-    ("retrieval_realtime", 1): realtime.summary_charts,
-    ("scheduling", 1): scheduling.summary_charts,
-    ("timer_accuracy", 1): timer_accuracy.summary_charts,
-}
-_TABLES = {
-    ("boosting", 1): boosting_tables.summary_tables,
-    ("interference", 1): interference.summary_tables,
-    ("retrieval_realtime", 1): realtime.summary_tables,
-    ("scheduling", 1): scheduling.summary_tables,
+
+class Presentation(NamedTuple):
+    headline: Callable[[Runs], headlines.Headline] = headlines.plain
+    charts: Callable[[Runs], Charts] = default_charts
+    tables: Callable[[Runs], Iterable[tuple[str, pd.DataFrame]]] = lambda runs: ()
+
+
+_PLAIN = Presentation()
+# By name and protocol.
+_EXPERIMENTS = {
+    ("boosting", 1): Presentation(
+        headlines.boosting, boosting.summary_charts, boosting_tables.summary_tables
+    ),
+    ("comparison_quality", 1): Presentation(
+        headlines.comparison_quality, comparison_quality.summary_charts
+    ),
+    ("interference", 1): Presentation(
+        headlines.interference, interference.summary_charts, interference.summary_tables
+    ),
+    ("retrieval", 1): Presentation(headlines.retrieval, retrieval.summary_charts),
+    ("retrieval_realtime", 1): Presentation(
+        headlines.realtime, realtime.summary_charts, realtime.summary_tables
+    ),
+    ("scheduling", 1): Presentation(
+        headlines.scheduling, scheduling.summary_charts, scheduling.summary_tables
+    ),
+    ("timer_accuracy", 1): Presentation(headlines.timer_accuracy, timer_accuracy.summary_charts),
 }
 # Each takes the source that the user named, if any, and says what it did.
 DATASETS: dict[str, Callable[[str | None], str]] = {"delicious": delicious.prepare}
@@ -42,18 +57,26 @@ DATASETS: dict[str, Callable[[str | None], str]] = {"delicious": delicious.prepa
 _ODD_TABLE = (KeyError, ValueError, TypeError, IndexError)
 
 
+def headline_for(experiment: str, protocol: int, runs: Runs) -> headlines.Headline:
+    """The runs must be complete."""
+    for find in (_EXPERIMENTS.get((experiment, protocol), _PLAIN).headline, headlines.plain):
+        with contextlib.suppress(*_ODD_TABLE):
+            return find(runs)
+    return headlines.Headline("")
+
+
 def tables_for(
     experiment: str, protocol: int, runs: Runs, most: int
 ) -> list[tuple[str, pd.DataFrame]]:
     """With their titles. The runs must be alike, as for `charts_for`."""
     with contextlib.suppress(*_ODD_TABLE):
-        return list(islice(_TABLES[experiment, protocol](runs), most))
+        return list(islice(_EXPERIMENTS.get((experiment, protocol), _PLAIN).tables(runs), most))
     return []
 
 
 def charts_for(experiment: str, protocol: int, runs: Runs, most: int) -> list[alt.TopLevelMixin]:
     """The runs must share their experiment, protocol and device."""
-    for draw in (_CHARTS.get((experiment, protocol), default_charts), default_charts):
+    for draw in (_EXPERIMENTS.get((experiment, protocol), _PLAIN).charts, default_charts):
         with contextlib.suppress(*_ODD_TABLE):
             return list(islice(draw(runs), most))
     return []

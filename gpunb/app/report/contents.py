@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 
 from gpunb.app import summary
+from gpunb.app.glance import glance
 from gpunb.app.report.blocks import Block, Charts, Heading, Table, Text
 from gpunb.app.report.results import as_table, result_blocks
 from gpunb.display import counted, labelled
@@ -28,6 +29,9 @@ def blocks_of(runs: Runs, with_charts: bool) -> Iterator[Block]:
     passed = f"{checks['ok'].sum():,} of {counted(len(checks), 'check')} passed."
     yield Heading("gpunb report", 1)
     yield Text(f"{runs.describe()[0]}. {passed} All figures come from stored records.")
+    for device, table in glance(runs):
+        yield Heading(device, 3)
+        yield as_table(table)
     if runs.problems:
         yield Heading("Failed cases and unreadable files", 2)
         yield Table(["file", "why"], [list(pair) for pair in runs.problems.items()])

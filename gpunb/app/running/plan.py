@@ -25,11 +25,10 @@ def cases_for(
     Presets, then overrides, go over the plan's values, in each notebook that declares them.
     """
     plan = read_plan(target)
-    entries, origin = plan.entries, plan.origin
-    notebooks = [declared_by(_notebook_of(entry, plan.project, origin)) for entry in entries]
+    notebooks = [declared_by(_notebook_of(entry)) for entry in plan.entries]
     known = {name for declared in notebooks for name in declared.defaults}
     cases: list[Case] = []
-    for number, (entry, declared) in enumerate(zip(entries, notebooks, strict=True), 1):
+    for entry, declared in zip(plan.entries, notebooks, strict=True):
         files = [Project().preset(preset, declared.notebook) for preset in presets]
         layers = [(read_mapping(file), str(file)) for file in files]
         layers.append(({name: Typed(value) for name, value in overrides}, "-p"))
@@ -43,8 +42,7 @@ def cases_for(
             forced |= declared.check(values, source)
         labels = [file.stem for file in files]
         room = MOST_CASES // len(plan.variants) - len(cases)
-        where = f"{origin}, case {number}"
-        cases += _expand(entry, declared, plan.project, where, forced, labels, room)
+        cases += _expand(*entry, declared, forced, labels, room)
     return _in_alternation(cases, plan.variants)
 
 
@@ -58,10 +56,10 @@ def _in_alternation(cases: list[Case], variants: list[Variant]) -> list[Case]:
 
 
 def _expand(
-    entry: Entry,
-    declared: Declared,
+    entry: dict[str, Any],
     project: Project,
     origin: str,
+    declared: Declared,
     forced: dict[str, Any],
     labels: list[str],
     room: int,
@@ -97,14 +95,14 @@ def _expand(
     return cases
 
 
-def _notebook_of(entry: Entry, project: Project, origin: str) -> Path:
-    name = convert(entry.get("notebook", ""), "", f"{origin}: notebook")
+def _notebook_of(entry: Entry) -> Path:
+    name = convert(entry.values.get("notebook", ""), "", f"{entry.origin}: notebook")
     if not name:
-        raise InputError(f"{origin}: every case needs a line `notebook: NAME`.")
-    return project.notebook(name, origin)
+        raise InputError(f"{entry.origin}: every case needs a line `notebook: NAME`.")
+    return entry.project.notebook(name, entry.origin)
 
 
-def _files_of(entry: Entry, origin: str) -> tuple[str, ...]:
+def _files_of(entry: dict[str, Any], origin: str) -> tuple[str, ...]:
     listed = entry.get("files", [])
     names = convert([listed] if isinstance(listed, str) else listed, [""], f"{origin}: files")
     for name in names:

@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpunb.app.running.case import Variant
 from gpunb.app.running.parameters import convert
@@ -14,18 +14,20 @@ from gpunb.errors import InputError, suggest
 from gpunb.inputs.text import as_path, existing_file
 from gpunb.inputs.yaml_text import Bare, read_yaml
 
-_ENTRY_KEYS = ("notebook", "preset", "parameters", "matrix", "repeats", "timeout", "files")
+_ENTRY_KEYS = ("notebook", "plan", "preset", "parameters", "matrix", "repeats", "timeout", "files")
 _YAML = (".yaml", ".yml")
 
-Entry = dict[str, Any]
+
+class Entry(NamedTuple):
+    values: dict[str, Any]
+    project: Project  # of the plan that it stands in
+    origin: str
 
 
 @dataclass(frozen=True)
 class Plan:
     entries: list[Entry]
     variants: list[Variant]
-    project: Project
-    origin: str
 
 
 def read_plan(target: str) -> Plan:
@@ -35,8 +37,16 @@ def read_plan(target: str) -> Plan:
         if not Path(target).suffix and target not in notebooks:
             known = [*plans, *notebooks]
             raise InputError(f"No plan or notebook is called {target!r}. {suggest(target, known)}")
-        return Plan([{"notebook": target}], [Variant()], Project(), target)
+        return Plan([Entry({"notebook": target}, Project(), target)], [Variant()])
     file = plans.get(target) or existing_file(target)
+    plan = _checked_plan(file)
+    entries = [entry for part in _entries(plan, file) for entry in _or_included(part)]
+    named = as_mapping(plan.get("variants"), f"{file}: variants")
+    variants = [_variant(name, settings, file) for name, settings in named.items()]
+    return Plan(entries, variants or [Variant()])
+
+
+def _checked_plan(file: Path) -> dict[str, Any]:
     plan = read_mapping(file)
     if "cases" not in map(str.lower, plan):
         raise InputError(
@@ -46,13 +56,32 @@ def read_plan(target: str) -> Plan:
     _refuse_unknown_keys(plan, ["cases", "variants"], str(file))
     if not isinstance(plan["cases"], list) or not plan["cases"]:
         raise InputError(f"{file}: cases must be a list whose items start `- notebook: NAME`.")
-    entries = []
-    for number, entry in enumerate(plan["cases"], 1):
-        entries.append(as_mapping(entry, f"{file}, case {number}"))
-        _refuse_unknown_keys(entries[-1], _ENTRY_KEYS, f"{file}, case {number}")
-    named = as_mapping(plan.get("variants"), f"{file}: variants")
-    variants = [_variant(name, settings, file) for name, settings in named.items()]
-    return Plan(entries, variants or [Variant()], Project(file.parent), str(file))
+    return plan
+
+
+def _entries(plan: dict[str, Any], file: Path) -> Iterator[Entry]:
+    for number, item in enumerate(plan["cases"], 1):
+        origin = f"{file}, case {number}"
+        values = as_mapping(item, origin)
+        _refuse_unknown_keys(values, _ENTRY_KEYS, origin)
+        yield Entry(values, Project(file.parent), origin)
+
+
+def _or_included(entry: Entry) -> list[Entry]:
+    """The entry itself, or the entries of the plan that it names."""
+    if "plan" not in entry.values:
+        return [entry]
+    if len(entry.values) > 1:
+        raise InputError(f"{entry.origin}: `plan:` must stand alone in its case.")
+    file = entry.project.plan(convert(entry.values["plan"], "", entry.origin), entry.origin)
+    plan = _checked_plan(file)
+    included = list(_entries(plan, file))
+    if "variants" in plan or any("plan" in each.values for each in included):
+        raise InputError(
+            f"{entry.origin}: {file} has variants or includes a plan, so it cannot be included. "
+            "List its cases here instead."
+        )
+    return included
 
 
 def read_mapping(file: Path) -> dict[str, Any]:

@@ -23,6 +23,9 @@ class Project:
     def notebooks(self) -> dict[str, Path]:
         return self._named("notebooks", "*.ipynb")
 
+    def plan(self, name: str, origin: str) -> Path:
+        return self._find(name, self.plans(), f"{origin}: no plan")
+
     def notebook(self, name: str, origin: str) -> Path:
         return self._find(name, self.notebooks(), f"{origin}: no notebook")
 

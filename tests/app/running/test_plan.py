@@ -109,3 +109,34 @@ def test_our_plans_are_valid_and_plain_papermill_reads_our_presets_alike(project
     for preset in project.glob("parameters/*/*.yaml"):
         (case,) = cases_for(preset.parent.name, [preset.stem])
         assert case.parameters == yaml.safe_load(preset.read_text())
+
+
+def test_an_included_plan_takes_paths_from_its_own_folder(notebook, tmp_path):
+    (tmp_path / "more").mkdir()
+    (tmp_path / "more/big.yaml").write_text("count: 9")
+    inner = {"cases": [{"notebook": notebook, "preset": "big.yaml", "repeats": 2}]}
+    (tmp_path / "more/inner.yaml").write_text(yaml.safe_dump(inner))
+    outer = {"cases": [{"notebook": notebook}, {"plan": "more/inner.yaml"}]}
+    (tmp_path / "outer.yaml").write_text(yaml.safe_dump(outer))
+    cases = cases_for(str(tmp_path / "outer.yaml"), [], [("rate", "2")])
+    assert [case.parameters for case in cases] == [{"rate": 2.0}] + [{"count": 9, "rate": 2.0}] * 2
+
+
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [
+        ("{plan: plan.yaml}", "includes a plan"),
+        ("{plan: quick, repeats: 2}", "stand alone"),
+        ("{plan: quik}", "Did you mean 'quick'"),
+    ],
+)
+def test_a_plan_that_cannot_be_included(tmp_path, entry, cause):
+    (tmp_path / "plan.yaml").write_text(f"cases: [{entry}]")
+    with pytest.raises(ValueError, match=cause):
+        cases_for(str(tmp_path / "plan.yaml"))
+
+
+@pytest.mark.parametrize("plan", ["quick", "full"])
+def test_our_plans_cover_every_experiment(project, plan):
+    experiments = {path.stem for path in project.glob("notebooks/*.ipynb")} - {"summary"}
+    assert {case.name.partition("-")[0] for case in cases_for(plan)} == experiments

@@ -1,0 +1,68 @@
+"""The first screen of a summary or report: did each experiment pass, how fast, and against what."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import PurePath
+
+import pandas as pd
+
+from gpunb.display import counted, one_line, quantity
+from gpunb.experiments.catalogue import headline_for
+from gpunb.record import Runs
+from gpunb.record.format import Record
+
+MOST_DEVICES, MOST_EXPERIMENTS = 10, 30
+WITHOUT_RECORD = "Without a record"
+_COLUMNS = ["experiment", "result", "took", "what", "figure", "against"]
+_LONGEST_CELL = 80
+
+
+def glance(runs: Runs) -> Iterator[tuple[str, pd.DataFrame]]:
+    """A table for each model of device, GPUs first. What left no record comes before them."""
+    if len(lost := _without_record(runs)):
+        yield WITHOUT_RECORD, lost.head(MOST_EXPERIMENTS)
+    devices: dict[tuple[str, str], dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
+    for record in runs.records:
+        name = ", ".join(filter(None, (record["experiment"], record.get("variant"))))
+        devices[record["device"]["kind"], record["device"]["name"]][name].append(record)
+    for kind, name in sorted(devices, key=lambda key: (key[0] != "gpu", key[1]))[:MOST_DEVICES]:
+        failures_first = sorted(devices[kind, name].items(), key=lambda e: (_passed(e[1]), e[0]))
+        rows = [_row(*each) for each in islice(failures_first, MOST_EXPERIMENTS)]
+        rest = len(failures_first) - len(rows)
+        title = f"{kind.upper()}: {name}" + (f" ({rest:,} more are left out)" if rest else "")
+        yield title, pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def _passed(records: list[Record]) -> bool:
+    return all(record["status"] == "complete" for record in records)
+
+
+def _row(name: str, records: list[Record]) -> list[str]:
+    complete = [record for record in records if record["status"] == "complete"]
+    result = f"{len(records) - len(complete):,} of {counted(len(records), 'run')} FAILED"
+    if _passed(records):
+        checked = any(record["checks"] for record in records)
+        result = f"{counted(len(records), 'run')} {'passed' if checked else 'without checks'}"
+    figures = ["", "", ""]
+    if complete:
+        protocol, last = max(record["protocol"] for record in complete), complete[-1]
+        alike = Runs([record for record in complete if record["protocol"] == protocol])
+        what, figure, against, source = headline_for(last["experiment"], protocol, alike)
+        origin = "" if source in ("", last["device"]["kind"]) else f" ({source})"
+        figures = [one_line(what, _LONGEST_CELL) + origin, figure, against]
+    return [name, result, quantity(sum(record["seconds"] for record in records), "s"), *figures]
+
+
+def _without_record(runs: Runs) -> pd.DataFrame:
+    """Their device is unknown, but a batch starts a file's name with its notebook's."""
+    recorded = {record["run_id"] for record in runs.records}
+    counts: Counter[tuple[str, str]] = Counter()
+    for file in runs.problems:
+        name = PurePath(file).name
+        if not name.endswith(".failed.ipynb"):
+            counts["", "unreadable"] += 1
+        elif "-".join(name.removesuffix(".failed.ipynb").split("-")[-2:]) not in recorded:
+            counts[name.partition("-")[0], "FAILED"] += 1
+    rows = [(name, f"{counted(count, 'file')} {how}") for (name, how), count in counts.items()]
+    return pd.DataFrame(rows, columns=["notebook", "result"])

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+
+import gpunb
+from gpunb.app.glance import WITHOUT_RECORD, glance
+from gpunb.record import Runs
+
+
+def timed(name, seconds):
+    run = gpunb.start_run(name, device="cpu")
+    run.add("time", gpunb.Measurement(np.array([seconds]), "wall", "cpu", "x"), size=8)
+    run.check("it is right", True)
+    return run.finish().record
+
+
+def test_each_experiment_of_the_reference_stands_beside_a_peer(project):
+    runs = gpunb.load_runs(project / "data/reference/h100", lean=True)
+    ((title, table),) = glance(runs)
+    rows = table.set_index("experiment")
+    assert title == "GPU: NVIDIA H100 80GB HBM3"
+    assert set(rows.index) == {path.stem for path in project.glob("notebooks/*.ipynb")} - {
+        "summary"
+    }
+    assert rows["result"].str.endswith("passed").all()
+    peers = {
+        "boosting": "Py-Boost",
+        "interference": "always",
+        "retrieval": "PyTorch",
+        "retrieval_realtime": "PyTorch",
+        "scheduling": "round-robin",
+        "timer_accuracy": "Triton",
+        "your_code": "base",
+    }
+    assert all(rows.loc[name, "against"].startswith(peer) for name, peer in peers.items())
+    largest = runs.table("latency").query("n == 1_000_000").groupby("contender")["median"].last()
+    assert rows.loc["retrieval", "figure"] == f"{largest['gpunb'] * 1e6:.0f} µs"
+
+
+def test_failures_come_first_and_give_no_figure(runs_folder):
+    failing = gpunb.start_run("mine", device="cpu")
+    failing.add("time", gpunb.Measurement(np.array([9.0]), "wall", "cpu", "x"))
+    passed = [timed("a", 1e-3), timed("mine", 2e-3)]
+    with pytest.raises(AssertionError):
+        failing.check("it is right", False)
+    (failed,) = (r for r in gpunb.load_runs(runs_folder).records if r["status"] == "failed")
+    problems = {
+        f"mine-{failed['run_id']}.failed.ipynb": "a check",
+        "boosting-small-20260101T000000-0123abcd.failed.ipynb": "the kernel died",
+        "cut.json": "cut short",
+    }
+    (heading, lost), (_, table) = glance(Runs([*passed, failed], problems))
+    assert heading == WITHOUT_RECORD
+    assert lost.to_numpy().tolist() == [["boosting", "1 file FAILED"], ["", "1 file unreadable"]]
+    assert table[["experiment", "result", "what", "figure"]].to_numpy().tolist() == [
+        ["mine", "1 of 2 runs FAILED", "time, size=8", "2.00 ms"],
+        ["a", "1 run passed", "time, size=8", "1.00 ms"],
+    ]
+
+
+def test_a_users_experiment_may_share_a_name_with_ours(project):
+    for notebook in project.glob("notebooks/*.ipynb"):
+        ((_, table),) = glance(Runs([timed(notebook.stem, 3e-6)]))
+        assert table["figure"].item() == "3.00 µs"
+
+
+def test_a_figure_from_elsewhere_says_so():
+    run = gpunb.start_run("mine", device="cpu")
+    run.add("time", gpunb.Measurement(np.array([1.0]), "wall", "published", "A100"))
+    ((_, table),) = glance(Runs([run.finish().record]))
+    assert table[["result", "what"]].to_numpy().tolist() == [
+        ["1 run without checks", "time (published)"]
+    ]
