@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 
 from gpunb.errors import InputError
+from gpunb.inputs.dates import read_dates
 from gpunb.inputs.rows import true_rows
 from gpunb.inputs.sniffing import MISSING, find_layout
 from gpunb.inputs.text import PathLike, existing_file, read_text
@@ -84,12 +85,13 @@ class Table:
                 wanted = "a date like 2026-01-31 09:30, but looks like a spreadsheet's day number"
                 self._refuse(name, seconds > 0, wanted)
             return seconds
-        column = column if column.dtype.kind == "M" else column.astype(str).str.strip()
-        moments = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
-        self._refuse(
-            name, moments.isna().to_numpy(), "Unix seconds or a date like 2026-01-31 09:30"
-        )
-        return (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
+        wanted = "Unix seconds or a date like 2026-01-31 09:30"
+        self._refuse(name, self.gaps(name), wanted)
+        seconds, doubts = read_dates(column.astype(str).tolist())
+        for what, cells in doubts.items():
+            self._refuse(name, cells, what)
+        self._refuse(name, np.isnan(seconds), wanted)
+        return seconds
 
     def _parsed(self, name: str) -> np.ndarray:
         column = self.cells[name]

@@ -35,10 +35,14 @@ class ClockLog:
         slow = np.array(self.clocks) < threshold * highest
         if not slow.any():
             return slow, []
-        enough_left = (~slow).sum() >= LEAST_SAMPLES
-        outcome = "were set aside" if enough_left else "were kept, as too few others were taken"
+        # If most ran slow, that is the clock that the card can hold, and the rest were a burst.
+        are_exceptions = (~slow).sum() >= max(LEAST_SAMPLES, slow.sum())
+        outcome = "were set aside" if are_exceptions else "were kept, as too few others were taken"
         cause = f" ({', '.join(sorted(self.reasons))})" if self.reasons else ""
-        return slow & enough_left, [
+        advice = "Let the card cool"
+        if self.reasons == {"power cap"}:
+            advice = "Compare only at the same power limit"
+        return slow & are_exceptions, [
             f"{slow.sum()} of {len(slow)} samples ran below {threshold:.0%} of the top SM "
-            f"clock{cause} and {outcome}. Let the card cool, or lower throttle_threshold."
+            f"clock{cause} and {outcome}. {advice}, or lower throttle_threshold."
         ]

@@ -69,6 +69,7 @@ def test_the_interval_holds_the_sample_median(samples):
         ([None] * 20, 0, None),
         ([1e9] * 5 + [2e9] * 15, 5, "5 of 20 samples ran below 75%"),
         ([1e9] * 20, 0, "(power cap) and were kept"),
+        ([2e9] * 10 + [1e9] * 90, 0, "the same power limit"),
     ],
 )
 def test_throttled_samples(clocks, set_aside, warning):
@@ -78,7 +79,7 @@ def test_throttled_samples(clocks, set_aside, warning):
         throttle_reasons=lambda: ["power cap"],
     )
     log = ClockLog(itertools.count().__next__, monitor)
-    assert [log() for _ in clocks] == list(range(20))
+    assert [log() for _ in clocks] == list(range(len(clocks)))
     mask, warnings = log.throttled(0.75)
     assert mask.sum() == set_aside
     assert warning in warnings[0] if warning else not warnings

@@ -2,16 +2,19 @@
 
 import ast
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from gpunb.errors import InputError, suggest
+from gpunb.inputs.names import spelled_as, with_known_keys
 from gpunb.inputs.notebooks import Notebook, joined, read_notebook
 from gpunb.inputs.yaml_text import Bare, parse_yaml
 from gpunb.record.kernel import assigned_names
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_FORM_WITH_CHOICES = re.compile(r"(\w+).*# ?@param \[(.*)\]")
 _WANTED = {
     bool: "true or false",
     int: "a whole number",
@@ -33,10 +36,11 @@ class Declared:
     notebook: Path
     content: Notebook  # as it was when the plan was read
     defaults: dict[str, Any]
+    choices: dict[str, list[str]]  # as its Colab form lists them
 
     def check(self, values: dict[str, Any], origin: str) -> dict[str, Any]:
         checked = {}
-        for name, value in values.items():
+        for name, value in with_known_keys(values, self.defaults, origin).items():
             if not self.defaults:
                 raise InputError(
                     f"{origin} sets {name}, but {self.notebook.name} has no parameters. "
@@ -48,6 +52,8 @@ class Declared:
                     f"{suggest(name, self.defaults)}"
                 )
             checked[name] = convert(value, self.defaults[name], f"{origin}: {name}")
+            if isinstance(checked[name], str):
+                checked[name] = spelled_as(checked[name], self.choices.get(name, ()))
         return checked
 
 
@@ -68,7 +74,9 @@ def declared_by(notebook: Path) -> Declared:
             defaults.update(zip(names, value, strict=True))
         else:
             defaults.update(dict.fromkeys(names, value))
-    return Declared(notebook, content, defaults)
+    forms = filter(None, map(_FORM_WITH_CHOICES.match, lines))
+    choices = {form[1]: re.findall(r'"([^"]*)"', form[2]) for form in forms}
+    return Declared(notebook, content, defaults, choices)
 
 
 def convert(value: Any, like: Any, name: str) -> Any:

@@ -12,6 +12,7 @@ from gpunb.app.running.parameters import Declared, Typed, convert, declared_by
 from gpunb.app.running.plan_file import Entry, as_mapping, read_mapping, read_plan
 from gpunb.app.running.project import Project
 from gpunb.errors import InputError, real_number, suggest, whole_number
+from gpunb.inputs.names import spelled_as, with_known_keys
 from gpunb.inputs.text import as_path
 
 MOST_CASES = 100_000
@@ -34,10 +35,11 @@ def cases_for(
         layers.append(({name: Typed(value) for name, value in overrides}, "-p"))
         forced: dict[str, Any] = {}
         for values, source in layers:
-            if len(notebooks) > 1 and (unknown := values.keys() - known):
-                name = min(unknown)
-                raise InputError(f"{source}: no notebook has {name!r}. {suggest(name, known)}")
             if len(notebooks) > 1:
+                if unknown := [name for name in values if spelled_as(name, known) not in known]:
+                    name = min(unknown)
+                    raise InputError(f"{source}: no notebook has {name!r}. {suggest(name, known)}")
+                values = with_known_keys(values, known, source)
                 values = {name: values[name] for name in values if name in declared.defaults}
             forced |= declared.check(values, source)
         labels = [file.stem for file in files]
@@ -71,7 +73,8 @@ def _expand(
         labels = [file.stem, *labels]
     values |= declared.check(as_mapping(entry.get("parameters"), f"{origin}: parameters"), origin)
     axes = {}
-    for name, choices in as_mapping(entry.get("matrix"), f"{origin}: matrix").items():
+    matrix = as_mapping(entry.get("matrix"), f"{origin}: matrix")
+    for name, choices in with_known_keys(matrix, declared.defaults, origin).items():
         if not isinstance(choices, list) or not choices:
             raise InputError(f"{origin}: {name} in the matrix must be a list of values.")
         checked = [declared.check({name: choice}, origin)[name] for choice in choices]

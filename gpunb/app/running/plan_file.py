@@ -11,6 +11,7 @@ from gpunb.app.running.case import Variant
 from gpunb.app.running.parameters import convert
 from gpunb.app.running.project import Project
 from gpunb.errors import InputError, suggest
+from gpunb.inputs.names import spelled_as, with_known_keys
 from gpunb.inputs.text import as_path, existing_file
 from gpunb.inputs.yaml_text import Bare, read_yaml
 
@@ -33,6 +34,7 @@ class Plan:
 def read_plan(target: str) -> Plan:
     """A notebook counts as a plan of one entry."""
     plans, notebooks = Project().plans(), Project().notebooks()
+    target = spelled_as(target, [*plans, *notebooks])
     if target not in plans and Path(target).suffix.lower() not in _YAML:
         if not Path(target).suffix and target not in notebooks:
             known = [*plans, *notebooks]
@@ -53,7 +55,7 @@ def _checked_plan(file: Path) -> dict[str, Any]:
             f"{file} is not a plan: it has no `cases:`. If it is a preset, name its notebook: "
             f"`gpunb run NOTEBOOK -f {file}`."
         )
-    _refuse_unknown_keys(plan, ["cases", "variants"], str(file))
+    plan = _with_only(plan, ["cases", "variants"], str(file))
     if not isinstance(plan["cases"], list) or not plan["cases"]:
         raise InputError(f"{file}: cases must be a list whose items start `- notebook: NAME`.")
     return plan
@@ -62,8 +64,7 @@ def _checked_plan(file: Path) -> dict[str, Any]:
 def _entries(plan: dict[str, Any], file: Path) -> Iterator[Entry]:
     for number, item in enumerate(plan["cases"], 1):
         origin = f"{file}, case {number}"
-        values = as_mapping(item, origin)
-        _refuse_unknown_keys(values, _ENTRY_KEYS, origin)
+        values = _with_only(as_mapping(item, origin), _ENTRY_KEYS, origin)
         yield Entry(values, Project(file.parent), origin)
 
 
@@ -103,7 +104,7 @@ def _variant(name: str, settings: Any, file: Path) -> Variant:
     if not re.fullmatch(r"\w[\w.+-]{0,59}", name):
         raise InputError(f"{origin} names a folder of results. Use letters, digits, _ . + and -.")
     settings = {"python": settings} if isinstance(settings, str) else as_mapping(settings, origin)
-    _refuse_unknown_keys(settings, ["python", "env"], origin)
+    settings = _with_only(settings, ["python", "env"], origin)
     python = None
     if given := convert(settings.get("python", ""), "", f"{origin}: python"):
         # Not resolved: a virtual environment's Python is a link out of it.
@@ -120,7 +121,9 @@ def _variant(name: str, settings: Any, file: Path) -> Variant:
     return Variant(name, python, tuple(pairs))
 
 
-def _refuse_unknown_keys(mapping: dict[str, Any], known: Sequence[str], origin: str) -> None:
+def _with_only(mapping: dict[str, Any], known: Sequence[str], origin: str) -> dict[str, Any]:
+    mapping = with_known_keys(mapping, known, origin)
     for key in mapping:
         if key not in known:
             raise InputError(f"{origin}: unknown key {key!r}. {suggest(key, known)}")
+    return mapping

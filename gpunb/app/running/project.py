@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gpunb.errors import InputError, suggest
 from gpunb.files import bundled, write_atomically
+from gpunb.inputs.names import spelled_as
 from gpunb.inputs.text import as_path, existing_file
 
 _CONTENTS = {"notebooks": "*.ipynb", "parameters": "**/*.yaml"}
@@ -41,7 +42,7 @@ class Project:
     def _find(self, name: str, named: dict[str, Path], none_such: str) -> Path:
         if Path(name).suffix:
             return existing_file(self.base / as_path(name.replace("\\", "/")))
-        if name not in named:
+        if (name := spelled_as(name, named)) not in named:
             raise InputError(f"{none_such} is called {name!r}. {suggest(name, named)}")
         return named[name]
 

@@ -77,8 +77,9 @@ class Bench:
         module.load(image or compile_build(build, self._architecture))
         return module
 
-    def builds_differ(self) -> bool:
-        return len({compile_build(build, self._architecture) for build in BUILDS}) == len(BUILDS)
+    def changes_the_code(self, build: str) -> bool:
+        placebo, other = (compile_build(name, self._architecture) for name in ("placebo", build))
+        return other != placebo
 
     def launcher(
         self,

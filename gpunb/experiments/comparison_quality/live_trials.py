@@ -45,6 +45,10 @@ class Laboratory:
         self._original = self._bench.load()
         self._builds = {}
         for build in BUILDS:
+            # NVRTC 12.4 and 12.5 ignore the option that bypasses L1.
+            if build != "placebo" and not self._bench.changes_the_code(build):
+                warnings.warn(f"The {build} build is left out: it changes nothing.", stacklevel=2)
+                continue
             try:
                 self._builds[build] = self._bench.load(build)
             except RuntimeError as error:
@@ -58,9 +62,6 @@ class Laboratory:
         functions = {kernel.function for kernel in KERNELS.values()}
         modules = self._builds.values()
         return all(self._bench.matches_reference(m, name) for m in modules for name in functions)
-
-    def builds_differ(self) -> bool:
-        return self._bench.builds_differ()
 
     def unchanged(self) -> Iterator[Pair]:
         """The same machine code, loaded twice."""

@@ -88,7 +88,9 @@ def _faiss(vectors: np.ndarray, weights: np.ndarray, device: Device, k: int) -> 
 def _arrays(vectors: np.ndarray, weights: np.ndarray, device: Device, k: int) -> Search:
     xp = device.xp
     with device.use():
-        matrix, fixed = xp.asarray(vectors), xp.asarray(weights)
+        matrix, fixed = vectors, xp.asarray(weights)
+        if device.is_gpu:  # `asarray` would keep a pinned copy on the host.
+            (matrix := xp.empty(vectors.shape, vectors.dtype)).set(vectors)
 
     def search(query: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         with device.use():

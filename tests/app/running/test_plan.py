@@ -46,7 +46,6 @@ def test_values_take_the_declared_type(notebook, tmp_path, name, text, value):
     ("name", "text", "message"),
     [
         ("cuont", "1", "Did you mean 'count'"),
-        ("RATE", "1", "Did you mean 'rate'"),
         ("count", "2.5", "whole number"),
         ("count", "true", "whole number"),
         ("count", "2**20", "whole number"),
@@ -140,3 +139,22 @@ def test_a_plan_that_cannot_be_included(tmp_path, entry, cause):
 def test_our_plans_cover_every_experiment(project, plan):
     experiments = {path.stem for path in project.glob("notebooks/*.ipynb")} - {"summary"}
     assert {case.name.partition("-")[0] for case in cases_for(plan)} == experiments
+
+
+def test_letter_case_does_not_matter(tmp_path):
+    clean = "cases: [{notebook: boosting, preset: small, matrix: {sketch: [full, proj]}}]"
+    (tmp_path / "clean.yaml").write_text(clean)
+    (tmp_path / "typed.yaml").write_text(clean.title())
+    clean, typed = (
+        [(c.name, c.parameters) for c in cases_for(str(tmp_path / name), [], [(key, "3")])]
+        for name, key in (("clean.yaml", "seed"), ("typed.yaml", "SEED"))
+    )
+    assert typed == clean
+
+
+def test_names_that_differ_only_in_case_stay_apart(write_notebook):
+    notebook = str(write_notebook("n = 1\nN = 2\nlabel = 'a'"))
+    (case,) = cases_for(notebook, [], [("N", "3"), ("Label", "Red")])
+    assert case.parameters == {"N": 3, "label": "Red"}
+    with pytest.raises(ValueError, match="label is set twice"):
+        cases_for(notebook, [], [("label", "b"), ("Label", "c")])

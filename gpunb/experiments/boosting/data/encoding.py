@@ -9,11 +9,12 @@ from scipy import sparse
 
 from gpunb.errors import InputError, suggest
 from gpunb.inputs.columns import LIST_MARK, Columns
+from gpunb.inputs.dates import is_date
 
 MOST_LEVELS = 256
 
 _ID = re.compile(r"(?i:(.*[ _.-])?(id|uuid)|index|idx|row|#|unnamed: 0)|.*[a-z](Id|ID)")
-_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b.*|-?\d+ days .*")
+_DURATION = re.compile(r"-?\d+ days .*")
 _AMOUNT = re.compile(r"[-+(]?[$€£¥]? ?[-+]?[\d.,]*\d ?[%$€£¥]?\)?")
 
 
@@ -98,7 +99,7 @@ def _is_id(columns: Columns, name: str) -> bool:
     if name in columns.levels:
         texts = columns.levels[name]
         are_tokens = not any(
-            " " in text or _DATE.fullmatch(text) or _AMOUNT.fullmatch(text) for text in texts
+            " " in text or is_date(text) or _AMOUNT.fullmatch(text) for text in texts
         )
         return is_named or (are_tokens and name not in columns.flaws)
     counts_rows = name == "column1" and bool((np.diff(values) == 1).all())
@@ -111,7 +112,7 @@ def _levels(columns: Columns, name: str) -> list[str]:
     levels, rows = columns.levels[name], len(columns.lines)
     if name in columns.lists or any(LIST_MARK in level for level in levels):
         kind = "lists"
-    elif levels and all(_DATE.fullmatch(level) for level in levels):
+    elif levels and all(is_date(level) or _DURATION.fullmatch(level) for level in levels):
         kind = "dates"
     elif 2 * sum(bool(_AMOUNT.fullmatch(level)) for level in levels) > len(levels):
         kind = f"amounts such as {levels[0]!r}"

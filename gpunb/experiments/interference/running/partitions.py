@@ -20,7 +20,7 @@ def split_streams(card: Device, sms: int) -> list[tuple[Any, int]]:
     except (RuntimeError, AttributeError) as error:  # Old bindings lack the names.
         raise DeviceError(
             f"The SMs of {card.name} cannot be split ({error}). That takes green contexts, "
-            "which came with CUDA 12.4 (driver 550). Update the driver, or use shared SMs."
+            "whose streams came with CUDA 12.5 (driver 555). Update the driver, or use shared SMs."
         ) from None
 
 

@@ -38,6 +38,13 @@ __device__ __forceinline__ void stage_coarse(const float4* query, float inverse_
   }
 }
 
+// Of four int16 and four int8. NVRTC lacks the intrinsic before 12.3.
+__device__ __forceinline__ int add_products(int low_halves, int high_halves, int bytes, int sum) {
+  asm volatile("dp2a.lo.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(low_halves), "r"(bytes));
+  asm volatile("dp2a.hi.s32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(high_halves), "r"(bytes));
+  return sum;
+}
+
 template <bool STREAMING>
 __device__ __forceinline__ void dot_codes(const Memory& memory, const Request& request,
                                           const CoarseQuery& coarse, int first, int count,
@@ -57,10 +64,8 @@ __device__ __forceinline__ void dot_codes(const Memory& memory, const Request& r
       const int piece = step * CODE_LANES + lane;
       if (PIECES % CODE_LANES == 0 || piece < PIECES) {
         const int4 c = pieces[step], a = coarse.halves[0][piece], b = coarse.halves[1][piece];
-        left = __dp2a_hi(a.y, c.x, __dp2a_lo(a.x, c.x, left));
-        left = __dp2a_hi(a.w, c.y, __dp2a_lo(a.z, c.y, left));
-        right = __dp2a_hi(b.y, c.z, __dp2a_lo(b.x, c.z, right));
-        right = __dp2a_hi(b.w, c.w, __dp2a_lo(b.z, c.w, right));
+        left = add_products(a.z, a.w, c.y, add_products(a.x, a.y, c.x, left));
+        right = add_products(b.z, b.w, c.w, add_products(b.x, b.y, c.z, right));
       }
     }
     int dot = left + right;

@@ -78,6 +78,7 @@ class Peer(Contender):
 
     # Whether each row is scaled by its weight at time 0. That ranks alike, at no cost.
     folds_weights = False
+    bytes_per_score = 12  # while it searches a batch
 
     def __init__(self, world: World) -> None:
         self._n, self._k, self._decay = world.n, world.k, world.decay
@@ -128,6 +129,8 @@ class Peer(Contender):
 
 
 class Arrays(Peer):
+    bytes_per_score = 44  # CuPy's argpartition sorts them all.
+
     def __init__(self, world: World) -> None:
         self.name = "CuPy" if world.device.is_gpu else "NumPy"
         super().__init__(world)

@@ -102,6 +102,9 @@ class Study:
         on_device = index.total + (matrix if self.own else matrix // 2)
         on_host = n * GRAPH_BUILDING_BYTES
         if self.workload.back_to_back:
-            on_device += (len(self._peers) + 1) * matrix + 3 * 4 * BATCH * n
+            on_device += (len(self._peers) + 1) * matrix + self._peers_bytes_per_score() * BATCH * n
             on_host += matrix * 3 // 2
         return Need(on_device, on_host)
+
+    def _peers_bytes_per_score(self) -> int:
+        return max((peer.bytes_per_score for peer in self._peers), default=0)
