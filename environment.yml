@@ -9,7 +9,7 @@ dependencies:
   - click>=8.1
   - cuda-bindings>=12.8
   - cupy>=14
-  - filelock>=3.13
+  - filelock>=3.13.2
   - ipykernel>=6.17
   - jupyterlab>=4
   - nbval>=0.11

@@ -28,6 +28,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except BrokenPipeError:  # as from `| head`; click ends quietly
+            raise
         except (InputError, OSError) as error:
             click.echo(f"Error: {one_line(error)}", err=True)
             ctx.exit(2)

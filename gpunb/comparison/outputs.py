@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpunb.device.arrays import on_host
 from gpunb.errors import CheckFailed, InputError, real_number
 
 RTOL, ATOL = 1e-5, 1e-8
@@ -64,10 +65,7 @@ def _parts(result: Any, place: str) -> Iterator[tuple[str, Any]]:
 
 
 def _on_host(part: Any, place: str) -> np.ndarray:
-    if hasattr(part, "detach"):  # a PyTorch tensor, perhaps of a type that NumPy lacks
-        narrow = part.is_floating_point() and part.element_size() < 4
-        part = (part.float() if narrow else part).detach().cpu().numpy()
-    array = np.array(part.get() if hasattr(part, "__cuda_array_interface__") else part)
+    array = on_host(part).copy()
     if array.dtype.kind not in "fiubc":
         raise InputError(
             f"The {place} is {type(part).__name__}, so there is nothing to check. Return arrays, "

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,7 @@ from gpunb.record.kernel import CASE_VARIABLE
 
 USES = "uses.jsonl"
 _TICK_SECONDS = 0.5
+_SAVING_SECONDS = 4
 
 Tick = Callable[[], object]  # called twice a second; KeyboardInterrupt from it stops the case
 
@@ -53,13 +55,11 @@ def execute(
             stderr=log_file,
             start_new_session=True,  # Ctrl-C is for this process to handle.
         )
-    error, interrupted = None, False
     with process:
         try:
-            if not _wait(process, case.timeout, tick):
-                error = f"Timed out after {case.timeout:g} s."
-        except KeyboardInterrupt:
-            error, interrupted = "Interrupted.", True
+            error, interrupted = _watch(process, case.timeout, tick)
+            if error:
+                _let_papermill_save(process)
         finally:
             running = process.returncode is None
             supervisor.kill_case(scratch, psutil.Process(process.pid) if running else None)
@@ -84,7 +84,9 @@ def variables_of(variant: Variant) -> dict[str, str]:
 def _prepare(case: Case, scratch: Path) -> None:
     """A kernel of our own, so that the notebook runs where we say, whatever it asks for."""
     argv = [
-        *(case.variant.python or sys.executable, "-m", "ipykernel_launcher"),
+        case.variant.python or sys.executable,
+        *["-P"] * bool(case.variant.name),  # Before 6.29.3, ignore_cwd alone does nothing.
+        *("-m", "ipykernel_launcher"),
         *("-f", "{connection_file}", "--HistoryManager.hist_file=:memory:"),
         f"--IPKernelApp.exec_files={scratch / 'start.py'}",
         f"--IPKernelApp.ignore_cwd={bool(case.variant.name)}",
@@ -125,29 +127,46 @@ def _environment(
     }
 
 
-def _wait(process: subprocess.Popen[bytes], timeout: float | None, tick: Tick) -> bool:
+def _watch(
+    process: subprocess.Popen[bytes], timeout: float | None, tick: Tick
+) -> tuple[str | None, bool]:
+    """Why it must be stopped, if it must, and whether by an interruption."""
     started = time.monotonic()
-    while timeout is None or time.monotonic() - started < timeout:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(_TICK_SECONDS)
-            return True
-        tick()
-    return False
+    try:
+        while timeout is None or time.monotonic() - started < timeout:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_TICK_SECONDS)
+                return None, False
+            tick()
+    except KeyboardInterrupt:
+        return "Interrupted.", True
+    return f"Timed out after {timeout:g} s.", False
+
+
+def _let_papermill_save(process: subprocess.Popen[bytes]) -> None:
+    """It saves the running cell's output once it finds the kernel dead."""
+    with contextlib.suppress(psutil.Error):
+        for kernel in psutil.Process(process.pid).children():
+            kernel.kill()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(_SAVING_SECONDS)
 
 
 def _cell_error(notebook: Notebook) -> str | None:
     """papermill's status misses some, such as `sys.exit(0)`."""
-    for cell in notebook["cells"]:
-        is_expected = "raises-exception" in cell.get("metadata", {}).get("tags", ())
-        if not is_expected and (error := error_of(cell)):
-            return error
-    return None
+    return next(filter(None, map(error_of, notebook["cells"])), None)
 
 
 def _process_error(status: int, log: Path) -> str | None:
     if status == supervisor.KERNEL_DIED:
-        return "The kernel died, perhaps out of memory."
+        return "The kernel died: it ran out of memory, or compiled code crashed."
     if status < 0:
         return f"papermill was killed by signal {-status}."
-    last_line = "".join(log.read_text(errors="replace").strip().splitlines()[-1:])
-    return (last_line or f"papermill ended with status {status}.") if status else None
+    if not status:
+        return None
+    # If the kernel could not start, its own error comes first and papermill's last.
+    text = log.read_text(errors="replace").strip()
+    first = re.findall(r"(?m)^[\w.]+Error: .*", text)[:1]
+    return " ".join(dict.fromkeys(first + text.splitlines()[-1:])) or (
+        f"papermill ended with status {status}."
+    )

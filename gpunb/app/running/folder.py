@@ -51,6 +51,8 @@ class ResultFolder:
                 notebook = read_notebook(file)
                 marks = marks_of(notebook)
                 case = marks["case"]
+                if case["version"] != MARKS_VERSION:
+                    continue
                 if marks["error"]:
                     records = [r for run in case["runs"] for r in file.parent.glob(f"*-{run}.json")]
                     name = None if case["key"] in keys else (case["name"], case["repeat"])

@@ -15,6 +15,7 @@ from gpunb.record.kernel import assigned_names
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _FORM_WITH_CHOICES = re.compile(r"(\w+).*# ?@param \[(.*)\]")
+_INJECTED = "injected-parameters"
 _WANTED = {
     bool: "true or false",
     int: "a whole number",
@@ -37,6 +38,7 @@ class Declared:
     content: Notebook  # as it was when the plan was read
     defaults: dict[str, Any]
     choices: dict[str, list[str]]  # as its Colab form lists them
+    injected: dict[str, Any]  # the values that an executed notebook ran with
 
     def check(self, values: dict[str, Any], origin: str) -> dict[str, Any]:
         checked = {}
@@ -59,13 +61,7 @@ class Declared:
 
 def declared_by(notebook: Path) -> Declared:
     content = read_notebook(notebook)
-    cells = content["cells"]
-    tagged = [cell for cell in cells if "parameters" in cell.get("metadata", {}).get("tags", ())]
-    lines = joined(tagged[0]["source"]).splitlines() if tagged else []
-    try:
-        tree = ast.parse("\n".join("" if line.startswith(("%", "!")) else line for line in lines))
-    except SyntaxError as error:
-        raise InputError(f"The parameters cell of {notebook} is not Python: {error}") from None
+    lines, tree = _cell_tagged("parameters", content, notebook)
     defaults: dict[str, Any] = {}
     for statement in tree.body:
         names = assigned_names(statement)
@@ -76,7 +72,37 @@ def declared_by(notebook: Path) -> Declared:
             defaults.update(dict.fromkeys(names, value))
     forms = filter(None, map(_FORM_WITH_CHOICES.match, lines))
     choices = {form[1]: re.findall(r'"([^"]*)"', form[2]) for form in forms}
-    return Declared(notebook, content, defaults, choices)
+    injected = _injected(content, notebook)
+    content["cells"] = [cell for cell in content["cells"] if _INJECTED not in _tags(cell)]
+    return Declared(notebook, content, defaults, choices, injected)
+
+
+def _injected(content: Notebook, notebook: Path) -> dict[str, Any]:
+    """papermill would keep them all if given no parameter, and drop them all if given one."""
+    values = {}
+    for statement in _cell_tagged(_INJECTED, content, notebook)[1].body:
+        try:
+            (name,) = assigned_names(statement)
+            values[name] = ast.literal_eval(getattr(statement, "value", statement))
+        except (ValueError, TypeError):
+            raise InputError(
+                f"The {_INJECTED} cell of {notebook} holds more than plain values. Delete it."
+            ) from None
+    return values
+
+
+def _cell_tagged(tag: str, content: Notebook, notebook: Path) -> tuple[list[str], ast.Module]:
+    tagged = [cell for cell in content["cells"] if tag in _tags(cell)]
+    lines = joined(tagged[0]["source"]).splitlines() if tagged else []
+    try:
+        code = "\n".join("" if line.startswith(("%", "!")) else line for line in lines)
+        return lines, ast.parse(code)
+    except SyntaxError as error:
+        raise InputError(f"The {tag} cell of {notebook} is not Python: {error}") from None
+
+
+def _tags(cell: dict[str, Any]) -> list[str]:
+    return list(cell.get("metadata", {}).get("tags", ()))
 
 
 def convert(value: Any, like: Any, name: str) -> Any:
@@ -98,6 +124,8 @@ def convert(value: Any, like: Any, name: str) -> Any:
         _refuse_split_number(value, name)
         return [convert(item, _item_like(like), f"{name}[{i}]") for i, item in enumerate(value)]
     if wanted is dict and isinstance(value, dict):
+        if not all(isinstance(key, str) for key in like):
+            raise InputError(f"{name} has keys that papermill would turn into text. Use text keys.")
         return _guessed(value)
     raise InputError(f"{name} must be {_WANTED[wanted]}, not {value!r}.")
 

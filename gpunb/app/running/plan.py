@@ -66,10 +66,10 @@ def _expand(
     labels: list[str],
     room: int,
 ) -> list[Case]:
-    values: dict[str, Any] = {}
+    values = dict(declared.injected)
     if preset := convert(entry.get("preset", ""), "", f"{origin}: preset"):
         file = project.preset(preset, declared.notebook)
-        values = declared.check(read_mapping(file), str(file))
+        values |= declared.check(read_mapping(file), str(file))
         labels = [file.stem, *labels]
     values |= declared.check(as_mapping(entry.get("parameters"), f"{origin}: parameters"), origin)
     axes = {}

@@ -15,7 +15,7 @@ from gpunb.app.running.case import Variant
 from gpunb.errors import InputError
 
 PATIENCE = 10  # seconds
-_REMEDY = "Install the same gpunb here, on the scheduler and on every worker."
+_REMEDY = "Install the same Python and gpunb here, on the scheduler and on every worker."
 
 
 class ClusterLost(Exception):
@@ -76,7 +76,7 @@ class Roster:
         threads = self._threads()
         self.members = {address: m for address, m in self.members.items() if address in threads}
         for address in threads.keys() - self.members.keys():
-            survey = self.submit(address, worker.survey, self._code, self.variants)
+            survey = self.submit(address, worker.survey, self._code, worker.PYTHON, self.variants)
             self.members[address] = Member(threads[address], time.monotonic(), survey)
         for address, member in self.members.items():
             if member.survey and member.survey.done():

@@ -1,6 +1,7 @@
 """What a Dask worker does for `gpunb run --scheduler`."""
 
 import os
+import sysconfig
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from gpunb.errors import InputError
 from gpunb.privacy import scrub
 
 MOST_BYTES = 2**28
+PYTHON = sysconfig.get_python_version()
 _PACKAGE = Path(gpunb.__file__).parent
 
 
@@ -31,10 +33,12 @@ class Parcel:
     folders: list[Path]
 
 
-def survey(code: str | None, variants: set[Variant]) -> tuple[str, ...]:
-    """Its cards. Raises unless it has the sender's gpunb, whose digest is `code`, and variants."""
+def survey(code: str | None, python: str, variants: set[Variant]) -> tuple[str, ...]:
+    """Its cards. Raises unless it has the sender's gpunb (a digest), Python and variants."""
     if code != own_code():
         raise InputError("It has other gpunb code than this machine.")
+    if python != PYTHON:  # A pickled path does not cross every change of version.
+        raise InputError(f"It has Python {PYTHON}, and this machine {python}.")
     for variant in variants:
         require_kernel(variant)
     return tuple(str(card.uuid) for card in visible_cards())

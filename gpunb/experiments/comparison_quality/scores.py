@@ -12,11 +12,11 @@ from gpunb.experiments.comparison_quality.methods import OURS
 RATES = ("false_alarms", "same", "ambiguous", "detection", "false_same", "reversals", "coverage")
 
 
-def on_unchanged(trials: pd.DataFrame, by: Sequence[str] = ("rule",)) -> pd.DataFrame:
+def on_unchanged(trials: pd.DataFrame) -> pd.DataFrame:
     rows = trials[trials["size"] < MARGIN]
     verdict = rows["verdict"]
     outcomes = {"false_alarms": verdict.isin([FAST, SLOW]), "same": verdict == SAME}
-    return _rates(rows, outcomes, by)
+    return _rates(rows, outcomes, ["rule"])
 
 
 def on_changed(trials: pd.DataFrame, by: Sequence[str] = ("rule", "size")) -> pd.DataFrame:

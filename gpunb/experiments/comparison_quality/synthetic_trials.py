@@ -16,14 +16,14 @@ from gpunb.experiments.comparison_quality.methods import RULES, named, taken
 from gpunb.experiments.comparison_quality.recordings import Recordings
 
 PARTS = {"whole": (0, 2), "first half": (0, 1), "second half": (1, 2)}
+_SEED = 0
 Draw = tuple[np.ndarray, np.ndarray]
 
 
 class Replay:
     """The recordings as one warm-up and one stopping rule would have left them."""
 
-    def __init__(self, recordings: Recordings, warm_up: str, stop: str, seed: int = 0) -> None:
-        self._seed = seed
+    def __init__(self, recordings: Recordings, warm_up: str, stop: str) -> None:
         self._count = len(recordings.seconds)
         self._runs = {
             kernel: [
@@ -98,7 +98,7 @@ class Replay:
             raise InputError(
                 f"{runs} runs a side need {2 * runs} processes; there are {self._count}."
             )
-        rng = np.random.default_rng(self._seed)
+        rng = np.random.default_rng(_SEED)
         for _ in range(whole_number("draws", draws, 1)):
             order = rng.permutation(self._count)
             yield order[:runs], order[runs : 2 * runs]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpunb.device import Device
+from gpunb.device.host import pytorch_has_gpu
 from gpunb.experiments.retrieval.corpus import Corpus
 from gpunb.experiments.retrieval.vectors import blocks_of, to_host, unit_rows
 
@@ -14,11 +15,7 @@ Search = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def has_pytorch(device: Device) -> bool:
-    if not importlib.util.find_spec("torch"):
-        return False
-    import torch
-
-    return not device.is_gpu or bool(torch.cuda.is_available())
+    return pytorch_has_gpu() if device.is_gpu else bool(importlib.util.find_spec("torch"))
 
 
 def has_faiss(device: Device) -> bool:

@@ -21,7 +21,7 @@ def test_each_way_that_a_case_can_end(command, write_case, tmp_path):
         "forgets": ("run.finish = print", "left no record"),
         "exits": ("raise SystemExit(0)", "SystemExit"),
         "killed": ("os.kill(os.getpid(), 9)", "kernel died"),
-        "endless": ("time.sleep(999)", "Timed out"),
+        "endless": ("print('got', 'here', flush=True); time.sleep(999)", "Timed out"),
     }
     home = tmp_path / "home of someone"
     (tmp_path / "beside.py").touch()
@@ -50,6 +50,7 @@ def test_each_way_that_a_case_can_end(command, write_case, tmp_path):
     }
     assert runs.records[0]["parameters"] == {"path": "~/data", "rate": 1e-9}
     assert len(runs.problems) == 6
+    assert "got here" in next(out.glob("endless-*.ipynb")).read_text()
     (notebook,), (record,) = out.glob("fine-*.ipynb"), out.glob("fine-*.json")
     assert gpunb.load_runs(notebook).records == gpunb.load_runs(record).records
     summary = (out / "summary.ipynb").read_text()
@@ -138,3 +139,20 @@ def test_two_batches_share_a_folder(command, launch, write_case, write_plan, tmp
     assert own.rename(tmp_path / "own").read_text() == source
     assert "8 of 8 files passed" in command("verify", tmp_path / "out").stdout
     assert "4 runs, 4 of them complete" in (tmp_path / "out/summary-of-runs.ipynb").read_text()
+
+
+def test_a_kernel_that_cannot_start_says_why(invoke, write_case, write_plan, tmp_path):
+    write_case("n = 0")
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/zmq.py").write_text("raise ImportError('libzmq is missing')")
+    plan = write_plan({"odd": {"env": {"PYTHONPATH": str(tmp_path / "broken")}}})
+    assert "libzmq is missing" in invoke("run", plan, "--out", "out").output
+
+
+def test_an_executed_notebook_runs_again_with_its_own_values(invoke, write_case, tmp_path):
+    write_case("n = 1\nm = 1")
+    invoke("run", "mine.ipynb", "-p", "n", 50, "-p", "m", 60, "--out", "first")
+    (executed,) = (tmp_path / "first").glob("*.ipynb")
+    assert invoke("run", executed, "-p", "n", 2, "--out", "second").exit_code == 0
+    assert gpunb.load_runs("second").records[0]["parameters"] == {"n": 2, "m": 60}
+    assert invoke("verify", "second").exit_code == 0

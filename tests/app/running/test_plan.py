@@ -158,3 +158,8 @@ def test_names_that_differ_only_in_case_stay_apart(write_notebook):
     assert case.parameters == {"N": 3, "label": "Red"}
     with pytest.raises(ValueError, match="label is set twice"):
         cases_for(notebook, [], [("label", "b"), ("Label", "c")])
+
+
+def test_a_mapping_whose_keys_would_change_is_refused(write_notebook):
+    with pytest.raises(ValueError, match="turn into text"):
+        cases_for(str(write_notebook("w = {1: 0.5}")), [], [("w", "{1: 0.25}")])
