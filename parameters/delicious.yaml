@@ -1,4 +1,4 @@
-# The SketchBoost paper's comparison: five methods on five folds. Run `gpunb data delicious` first.
+# The SketchBoost paper's comparison on five folds, and `filter`. Run `gpunb data delicious` first.
 cases:
   - notebook: boosting
     preset: delicious

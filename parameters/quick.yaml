@@ -2,15 +2,16 @@
 cases:
   - notebook: your_code
   - notebook: retrieval
-  - notebook: retrieval
-    preset: sample
+    parameters: {sizes: [1000, 4000, 16000], n_queries: 40}
   - notebook: retrieval_realtime
     preset: small
+    parameters: {dim: 768}  # as above, so that the kernels are compiled already
   - notebook: boosting
   - notebook: interference
     preset: small
   - notebook: scheduling
     preset: small
   - notebook: timer_accuracy
+    parameters: {copy_sizes: [16], matrix_sizes: [512], max_time: 0.2}
   - notebook: comparison_quality
     preset: small

@@ -58,6 +58,8 @@ def main(scratch: Path) -> None:
     watcher = threading.Thread(target=_die_with_owner, args=[scratch], daemon=True)
     watcher.start()
     tempfile.tempdir = str(scratch)  # for the kernel's connection file
+    # papermill would import these for remote paths, which can take longer than the case.
+    sys.modules.update(dict.fromkeys(("boto3", "gcsfs", "github", "pyarrow")))  # type: ignore[arg-type]
     import papermill
     from nbclient.exceptions import DeadKernelError
 
