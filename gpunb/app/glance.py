@@ -7,14 +7,14 @@ from pathlib import PurePath
 
 import pandas as pd
 
-from gpunb.display import counted, one_line, quantity
+from gpunb.display import counted, one_line
 from gpunb.experiments.catalogue import headline_for
 from gpunb.record import Runs
 from gpunb.record.format import Record
 
 MOST_DEVICES, MOST_EXPERIMENTS = 10, 30
 WITHOUT_RECORD = "Without a record"
-_COLUMNS = ["experiment", "result", "took", "what", "figure", "against"]
+_COLUMNS = ["experiment", "result", "seconds", "what", "figure", "against"]
 _LONGEST_CELL = 80
 
 
@@ -51,7 +51,7 @@ def _row(name: str, records: list[Record]) -> list[str]:
         what, figure, against, source = headline_for(last["experiment"], protocol, alike)
         origin = "" if source in ("", last["device"]["kind"]) else f" ({source})"
         figures = [one_line(what, _LONGEST_CELL) + origin, figure, against]
-    return [name, result, quantity(sum(record["seconds"] for record in records), "s"), *figures]
+    return [name, result, f"{sum(record['seconds'] for record in records):,.0f}", *figures]
 
 
 def _without_record(runs: Runs) -> pd.DataFrame:

@@ -1,9 +1,8 @@
 """What the summary notebook shows of any set of runs."""
 
-import functools
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import altair as alt
 import pandas as pd
@@ -19,20 +18,12 @@ MOST_SECTIONS = 30
 MOST_TABLES = 20
 
 
-@dataclass(frozen=True)
+@dataclass
 class Section:
     title: str
     runs: Runs
-    room: int  # for charts
-
-    @functools.cached_property
-    def _drawn(self) -> list[alt.TopLevelMixin]:
-        first = self.runs.records[0]
-        return charts_for(first["experiment"], first["protocol"], self.runs, self.room + 1)
-
-    @property
-    def charts(self) -> list[alt.TopLevelMixin]:
-        return self._drawn[: self.room] if self.room else []
+    charts: list[alt.TopLevelMixin] = field(default_factory=list)
+    has_more: bool = True  # charts than there is room for
 
     @property
     def tables(self) -> list[tuple[str, pd.DataFrame]]:
@@ -48,9 +39,10 @@ class Section:
 
     @property
     def omission(self) -> str:
-        if self.room and len(self._drawn) <= self.room:
-            return "" if self._drawn else "There is nothing that could be drawn."
-        return f"There is room for {counted(self.room, 'chart')}. Give fewer runs to see the rest."
+        if not self.has_more:
+            return "" if self.charts else "There is nothing that could be drawn."
+        room = counted(len(self.charts), "chart")
+        return f"There is room for {room}. Give fewer runs to see the rest."
 
     @property
     def heading(self) -> str:
@@ -71,7 +63,7 @@ def check_counts(runs: Runs) -> pd.DataFrame:
     return counts.sort_values("failed", ascending=False, kind="stable")
 
 
-def sections(runs: Runs, most_charts: int = MOST_CHARTS) -> Iterator[Section]:
+def sections(runs: Runs, most_charts: int = MOST_CHARTS) -> list[Section]:
     """One for each experiment, protocol, device and variant, since these are never pooled."""
     groups = defaultdict(list)
     for record in runs.records:
@@ -80,14 +72,28 @@ def sections(runs: Runs, most_charts: int = MOST_CHARTS) -> Iterator[Section]:
             what = record["experiment"], device["name"], variant
             groups[what, record["protocol"], device["uuid"] or ""].append(record)
     alike = Counter(what for what, _, _ in groups)
-    spent = 0
-    for number, (key, records) in enumerate(sorted(groups.items())):
+    found = []
+    for key, records in sorted(groups.items()):
         (experiment, name, variant), protocol, uuid = key
         which = f" (protocol {protocol} {uuid[:12]})" if alike[key[0]] > 1 else ""
         title = f"{experiment}{f', {variant},' if variant else ''} on {name}{which}"
-        # What one section leaves unused goes to those after it.
-        to_come = min(len(groups), MOST_SECTIONS) - number
-        room = (most_charts - spent) // to_come if to_come > 0 else 0
-        section = Section(title, Runs(records), room)
-        spent += len(section.charts)
-        yield section
+        found.append(Section(title, Runs(records)))
+    _deal_charts(found[:MOST_SECTIONS], most_charts)
+    return found
+
+
+def _deal_charts(sections: list[Section], room: int) -> None:
+    """In turns, so that the room which one section does not need goes to the others."""
+    turns = deque(
+        (section, charts_for(first["experiment"], first["protocol"], section.runs))
+        for section in (sections if room else [])
+        for first in section.runs.records[:1]
+    )
+    while turns:
+        section, charts = turns.popleft()
+        if (chart := next(charts, None)) is None:
+            section.has_more = False
+        elif room:
+            section.charts.append(chart)
+            room -= 1
+            turns.append((section, charts))

@@ -1,7 +1,7 @@
 """Each experiment's headline, charts, tables and datasets. Only here is its name looked up."""
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -74,9 +74,14 @@ def tables_for(
     return []
 
 
-def charts_for(experiment: str, protocol: int, runs: Runs, most: int) -> list[alt.TopLevelMixin]:
+def charts_for(experiment: str, protocol: int, runs: Runs) -> Iterator[alt.TopLevelMixin]:
     """The runs must share their experiment, protocol and device."""
     for draw in (_EXPERIMENTS.get((experiment, protocol), _PLAIN).charts, default_charts):
+        has_drawn = False
         with contextlib.suppress(*_ODD_TABLE):
-            return list(islice(draw(runs), most))
-    return []
+            for chart in draw(runs):
+                has_drawn = True
+                yield chart
+            return
+        if has_drawn:
+            return

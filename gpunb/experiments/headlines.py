@@ -8,7 +8,9 @@ import pandas as pd
 from gpunb.display import counted, quantity
 from gpunb.experiments.comparison_quality import scores
 from gpunb.experiments.interference.study import scoring
+from gpunb.experiments.interference.study import summary as interference_summary
 from gpunb.experiments.retrieval.realtime import tables as realtime_tables
+from gpunb.experiments.scheduling.study import summary as scheduling_summary
 from gpunb.experiments.scheduling.study import trial
 from gpunb.experiments.timer_accuracy.reading import spin_errors
 from gpunb.record import Runs
@@ -38,7 +40,7 @@ def plain(runs: Runs) -> Headline:
                     return Headline(what, figure, "", row["source"])
                 against = _time_beside("base", row["base_median"], row["median"])
                 return Headline(what, f"{figure}, {row['verdict']}", against, row["source"])
-    return Headline("nothing was timed")
+    return Headline("" if runs.names() else "nothing was measured on this device")
 
 
 def retrieval(runs: Runs) -> Headline:
@@ -104,6 +106,10 @@ def comparison_quality(runs: Runs) -> Headline:
 
 
 def interference(runs: Runs) -> Headline:
+    if "pairs" not in runs.names():
+        (_, findings), *_ = interference_summary.summary_tables(runs)
+        shown = f"{(findings['shown'] == 'yes').sum()} of {len(findings)}"
+        return Headline("Experiments that showed their effect", shown)
     pairs = _best(runs, "pairs")
     errors = scoring.errors(scoring.predictions(_best(runs, "profiles"), pairs))
     errors = errors[errors["kind"] == errors["kind"].iloc[0]]
@@ -113,6 +119,11 @@ def interference(runs: Runs) -> Headline:
 
 
 def scheduling(runs: Runs) -> Headline:
+    if runs.names() == ["simulated"]:
+        return Headline("Your scenario, without a trace", source="simulated")
+    if "starts" not in runs.names():
+        (_, tests), *_ = scheduling_summary.summary_tables(runs)
+        return Headline("Tests predicted", f"{tests['predicted'].sum()} of {len(tests)}")
     starts = _best(runs, "starts")
     shares = trial.scores(starts).set_index("method")["waiting_starts"].drop(trial.RERUN)
     what = f"Starts of waiting kernels predicted in {starts['scenario'].nunique():,} scenarios"

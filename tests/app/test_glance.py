@@ -70,3 +70,14 @@ def test_a_figure_from_elsewhere_says_so():
     assert table[["result", "what"]].to_numpy().tolist() == [
         ["1 run without checks", "time (published)"]
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "without", "figure"),
+    [("interference", "pairs", "10 of 10"), ("scheduling", "starts", " of 14")],
+)
+def test_a_run_without_its_trial_still_has_a_figure(project, name, without, figure):
+    (record,) = gpunb.load_runs(project / f"data/reference/h100/{name}.json.gz").records
+    results = [entry for entry in record["results"] if entry["name"] != without]
+    ((_, table),) = glance(Runs([record | {"results": results}]))
+    assert table["figure"].item().endswith(figure)

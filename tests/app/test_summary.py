@@ -83,3 +83,11 @@ def test_a_plain_chart_draws_what_was_measured(runs_folder):
         {"n=1": 3, "n=2": 5},
         {"rate=0.1": 7, "rate=0.2": 8},
     ]
+
+
+def test_room_that_later_sections_do_not_need_goes_to_earlier_ones():
+    run = gpunb.start_run("a", device="cpu")
+    for number in range(9):
+        run.add(f"t{number}", pd.DataFrame({"x": [1.5]}))
+    found = summary.sections(Runs([run.finish().record, record("b", "A", 1e-6)]), most_charts=10)
+    assert [(len(section.charts), section.has_more) for section in found] == [(8, True), (2, False)]

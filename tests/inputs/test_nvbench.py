@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from gpunb import InputError
 from gpunb.app.comparing import compare_runs
+from gpunb.experiments.comparison_quality.baselines import Samples, nvbench_legacy, nvbench_robust
 
 TIMES = 1e-4 * np.random.default_rng(0).lognormal(0, 0.01, 200)
 
@@ -146,3 +147,22 @@ def test_a_public_rerun_of_unchanged_code(outside_data, tmp_path, order, with_sa
     print(f"{found.count('SLOW')} of 36 found")
     assert found.count("SLOW") >= 20
     assert "FAST" not in found
+
+
+@pytest.mark.parametrize(
+    ("rule", "counts"), [(nvbench_legacy, (2, 0, 20, 26)), (nvbench_robust, (0, 19, 5, 4))]
+)
+def test_nvbenchs_own_rules_on_the_public_rerun(outside_data, rule, counts):
+    def states(number, slowdown=1.0):
+        stem = outside_data / f"nvbench/copy1d_run{number}.json"
+        for place in range(36):
+            seconds, clocks = (
+                np.fromfile(f"{stem}{kind}/{place}.bin", "<f4").astype(float)
+                for kind in ("-bin", "-freqs-bin")
+            )
+            yield Samples(seconds * slowdown, clocks)
+
+    unchanged = list(map(rule, states(1), states(2)))
+    alarms = unchanged.count("FAST") + unchanged.count("SLOW")
+    found = [list(map(rule, states(a), states(b, 1.05))).count("SLOW") for a, b in ((1, 2), (2, 1))]
+    assert (alarms, unchanged.count("AMBIGUOUS"), *found) == counts

@@ -43,7 +43,7 @@ def blocks_of(runs: Runs, with_charts: bool) -> Iterator[Block]:
         yield as_table(summary.check_counts(runs).reset_index())
     if len(failed := checks[~checks["ok"].astype(bool)]):
         yield as_table(failed.drop(columns="ok").rename(columns={"check": "failed check"}))
-    sections = list(summary.sections(runs, summary.MOST_CHARTS * with_charts))
+    sections = summary.sections(runs, summary.MOST_CHARTS * with_charts)
     for section in sections[: summary.MOST_SECTIONS]:
         yield Heading(section.title, 2)
         yield Text(section.span)

@@ -40,7 +40,7 @@ def timeline(
         alt.Chart(own.assign(start=1e3 * own["start"], end=1e3 * own["end"]), width=330, height=264)
         .mark_rect()
         .encode(
-            x=alt.X("start:Q", title="ms").scale(domain=[0, 1e3 * end], nice=False),
+            x=alt.X("start:Q", title="time (ms)").scale(domain=[0, 1e3 * end], nice=False),
             x2="end:Q",
             y=alt.Y("top:Q", title="SM", scale=scale, axis=axis),
             y2="bottom:Q",

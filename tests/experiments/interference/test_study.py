@@ -205,7 +205,7 @@ def test_every_experiment_runs_and_is_summarised_from_its_record(pretend, monkey
     assert set(together.query("study == 'l1'")["common_sms"]) == {8}
     ordered = together.query("study != 'matmul'")
     assert ((ordered["a_start"] == 0) == (ordered["mode"] == "a first")).all()
-    drawn = catalogue.charts_for("interference", 1, runs, 60)
+    drawn = list(catalogue.charts_for("interference", 1, runs))
     assert len(drawn) == 10 and "makespan" in charts.to_svg(charts.specification(drawn[6]))
     ((_, findings),) = catalogue.tables_for("interference", 1, runs, 9)
     assert findings["study"].tolist() == list(designs.DESIGNS)
@@ -239,7 +239,7 @@ def test_a_zoo_is_scored_from_its_record(pretend):
     assert gains["measured"].tolist() == [1.8, 1, 0.75]
     text = scoring.reading(predicted, profiles)
     assert "Over 3 pairs of kernels" in text and "1 of 3 pairs" in text and "<a>" not in text
-    for chart in catalogue.charts_for("interference", 1, runs, 60):
+    for chart in catalogue.charts_for("interference", 1, runs):
         assert "simulated" in charts.to_svg(charts.specification(chart))
 
 

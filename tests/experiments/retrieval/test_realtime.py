@@ -202,7 +202,7 @@ def test_a_study_fills_every_table_and_chart(device, workload):
     deadlines, speeds = (table for _, table in summary.summary_tables(runs))
     assert (deadlines["contender"] == "gpunb").sum() == 16
     assert speeds["operation"].nunique() == 5
-    assert len([chart.to_dict() for chart in summary.summary_charts(runs)]) == 5
+    assert len([chart.to_dict() for chart in summary.summary_charts(runs)]) == 6
     assert len(tables.growth_table(runs.table("memory"))) == 16
     assert tables.timing_table(queries)["p99"].isna().all()
     assert "of 16 loops" in reading.reading(queries, answers)

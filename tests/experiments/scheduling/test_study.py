@@ -81,7 +81,7 @@ def test_a_run_is_summarised_from_its_record(pretend):
     run.add("starts", trial.run_trial(card, H100, 2, seed=99))
     runs = gpunb.load_runs(run.finish().path)
     assert len(cases_in(runs)[MINE].measured) == 2
-    drawn = catalogue.charts_for("scheduling", 1, runs, 9)
+    drawn = list(catalogue.charts_for("scheduling", 1, runs))
     titles = ["2 random scenarios", "Which block went where", "Your scenario"]
     for chart, title in zip(drawn, titles, strict=True):
         assert title in charts.to_svg(charts.specification(chart))

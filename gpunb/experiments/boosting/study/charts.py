@@ -104,6 +104,10 @@ def _loss_time_chart(data: pd.DataFrame, title: alt.Title, fits: pd.DataFrame) -
     if data.loc[data["sketch"] != "full", "k"].nunique() > 1:
         layers.append(base.mark_line(strokeWidth=1).encode(detail="who:N", order="k:Q"))
         title.text = f"{title.text}; lines run from k = {data['k'].min()} upward"
+    if data["limit"].nunique() > 1:
+        unusual = f"datum.limit > 0 && datum.limit != {data['limit'].mode().max()}"
+        labels = base.transform_filter(unusual).transform_calculate(cap="datum.limit + ' trees'")
+        layers.append(labels.mark_text(dy=13).encode(text="cap:N"))
     return alt.layer(*layers, title=title)
 
 

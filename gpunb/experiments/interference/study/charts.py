@@ -12,7 +12,7 @@ _TWINS = ("one", "its twin")
 LABELS = {
     "scheduler": ("Block scheduler: two sleeping kernels", "what each takes", _TWINS),
     "l2": ("L2: two copies on disjoint SMs", "size of each array", _TWINS),
-    "bandwidth": ("Memory bandwidth: two copies on disjoint SMs", "of each", _TWINS),
+    "bandwidth": ("Memory bandwidth: two copies on disjoint SMs", "grid of each copy", _TWINS),
     "l1": ("L1: two readers on each SM", "size of each array", _TWINS),
     "issue": ("Issue slots", "chains × warps on each SM", ("multiply", "copy")),
     "pipeline": ("One pipeline: two multiplications", "chains", _TWINS),

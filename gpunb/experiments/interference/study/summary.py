@@ -23,12 +23,12 @@ def _tables_of(runs: Runs, study: str) -> list[pd.DataFrame]:
 
 def summary_charts(runs: Runs) -> Iterator[alt.TopLevelMixin]:
     """Of the last run of each part. Runs are compared in the tables."""
-    for study in charts.LABELS:
-        if tables := _tables_of(runs, study):
-            yield charts.study_chart(study, tables[0])
     for _, profiles, predicted in _trials(runs):
         yield charts.prediction_chart(predicted)
         yield profiles_chart(scoring.profiles_in(profiles))
+    for study in charts.LABELS:
+        if tables := _tables_of(runs, study):
+            yield charts.study_chart(study, tables[0])
 
 
 def summary_tables(runs: Runs) -> Iterator[tuple[str, pd.DataFrame]]:

@@ -40,7 +40,8 @@ def tail_chart(queries: pd.DataFrame) -> alt.TopLevelMixin:
         for p in _TAIL
     ]
     data = pd.DataFrame(rows, columns=["contender", "one_in", "time"]).dropna()
-    axis = alt.Axis(values=[2, 10, 100, 1000, 10000], labelExpr="'p' + (100 - 100 / datum.value)")
+    ticks = [2, 4, 10, 20, 100, 1000, 10000]
+    axis = alt.Axis(values=ticks, labelExpr="'p' + (100 - 100 / datum.value)")
     x = alt.X("one_in:Q", title="percentile", axis=axis).scale(type="log", nice=False, padding=20)
     title = charts.title("The tail, as far as the sample supports it", loops, *_setting(loops))
     base = alt.Chart(data).encode(x=x, y=_log_time("time"))
@@ -92,6 +93,32 @@ def waiting_chart(run: Run | Runs) -> alt.TopLevelMixin:
         base.mark_rule(color="#333333").encode(x=x, x2="p90:Q"),
         title=charts.title("What the wait between frames costs", loops, _setting(loops)[0]),
     )
+
+
+def graph_chart(queries: pd.DataFrame) -> alt.TopLevelMixin:
+    ours = _alike(queries[queries["contender"] == OURS], "scope", "wait", "keepalive")
+    medians = ours.groupby(["graph", "hops", "n"], sort=False)["latency"].median().reset_index()
+    data = pd.DataFrame(
+        {
+            "walk": medians["graph"] + ", hops = " + medians["hops"].astype(str),
+            "size": medians["n"].map("N = {:,}".format),
+            "time": (medians["latency"] * 1e6).round(1),
+        }
+    )
+    title = charts.title("What the graph costs", ours, f"{ours['rate'].iloc[0]:g} Hz")
+    return (
+        alt.Chart(data, title=title, height=alt.Step(24))
+        .mark_point(size=60, opacity=1)
+        .encode(
+            x=alt.X("time:Q", title="p50 latency (µs)"),
+            y=alt.Y("walk:N", title=None, sort=alt.EncodingSortField("time", op="max")),
+            **charts.series("size", data["size"]),
+        )
+    )
+
+
+def varies_graph(queries: pd.DataFrame) -> bool:
+    return len(queries.loc[queries["contender"] == OURS, ["graph", "hops"]].drop_duplicates()) > 1
 
 
 def varies_waiting(queries: pd.DataFrame) -> bool:

@@ -37,6 +37,8 @@ def summary_charts(runs: Runs) -> Iterator[alt.TopLevelMixin]:
         rate = measured_bandwidth(run)
         if queries["n"].nunique() > 1 and "back_to_back" in names:
             yield charts.speed_chart(run.table("back_to_back"), rate)
+        if charts.varies_graph(queries):
+            yield charts.graph_chart(queries)
         if queries["n"].nunique() > 1:
             yield charts.size_chart(queries, rate)
         if charts.varies_waiting(queries):

@@ -39,7 +39,9 @@ def trial_chart(starts: pd.DataFrame) -> alt.TopLevelMixin:
     )
     data = shares.melt("method", var_name="what", value_name="share")
     base = alt.Chart(data, width=380, height=76).encode(
-        x=alt.X("share:Q", title="as measured").axis(format="%").scale(domain=[0, 1]),
+        x=alt.X("share:Q", title="share that matches the card")
+        .axis(format="%")
+        .scale(domain=[0, 1]),
         y=alt.Y("method:N", title=None, sort=list(shares["method"])),
     )
     bars = base.mark_bar().encode(
