@@ -11,6 +11,8 @@ from gpunb.experiments.interference.study.findings import finding
 from gpunb.experiments.interference.study.samples import TABLES, agreement
 from gpunb.record import Runs
 
+_MOST_COMPARED = 4  # runs; each takes most of a second
+
 
 def _tables_of(runs: Runs, study: str) -> list[pd.DataFrame]:
     """Of the last run that did the experiment, or none."""
@@ -36,9 +38,11 @@ def summary_tables(runs: Runs) -> Iterator[tuple[str, pd.DataFrame]]:
     if found:
         rows = [(study, "yes" if f.shown else "no", f.text) for study, f in found.items()]
         yield "Findings of the last run", pd.DataFrame(rows, columns=["study", "shown", "reading"])
-        if not (gaps := agreement(runs.table("samples"))).empty:
+        having = [record for record in runs.records if "samples" in Runs([record]).names()]
+        last = Runs(having[-_MOST_COMPARED:])
+        if not (gaps := agreement(last.table("samples"))).empty:
             yield (
-                "How far the runs' slowdowns lie apart",
+                f"How far the slowdowns of the last {len(last)} runs lie apart",
                 _percent(gaps, "median_gap", "largest_gap"),
             )
     for zoo, _, predicted in _trials(runs):
