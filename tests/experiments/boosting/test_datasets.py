@@ -131,7 +131,8 @@ def test_labels_and_categories_are_read_as_they_were_written(write):
 
 
 def test_two_spellings_of_a_label(write):
-    data = load_dataset(write("n,class\n.5,café\n.6,cafe\u0301\n.7,Café\n"))
+    with pytest.warns(UserWarning, match="kept apart"):
+        data = load_dataset(write("n,class\n.5,café\n.6,cafe\u0301\n.7,Café\n"))
     assert (data.label_names, "kept apart" in data.notes[0]) == (["Café", "café"], True)
 
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import warnings
 from typing import Any
 
 import numpy as np
@@ -77,12 +78,14 @@ def unseen_notes(columns: Columns, wanted: list[str]) -> list[str]:
 
 
 def spelling_notes(names: list[str]) -> list[str]:
-    """Only the user knows whether Red and red are one thing."""
+    """Only the user knows whether Red and red are one thing, so this also warns."""
     seen: dict[str, str] = {}
     for name in names:
         first = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
         if first != name:
-            return [f"{first!r} and {name!r} are kept apart. If they are one, spell them alike."]
+            note = f"{first!r} and {name!r} are kept apart. If they are one, spell them alike."
+            warnings.warn(note, stacklevel=2)
+            return [note]
     return []
 
 
