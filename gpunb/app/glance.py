@@ -16,6 +16,7 @@ MOST_DEVICES, MOST_EXPERIMENTS = 10, 30
 WITHOUT_RECORD = "Without a record"
 _COLUMNS = ["experiment", "result", "seconds", "what", "figure", "against"]
 _LONGEST_CELL = 80
+_FAILED = ".failed.ipynb"
 
 
 def glance(runs: Runs) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -23,7 +24,10 @@ def glance(runs: Runs) -> Iterator[tuple[str, pd.DataFrame]]:
     if len(lost := _without_record(runs)):
         yield WITHOUT_RECORD, lost.head(MOST_EXPERIMENTS)
     devices: dict[tuple[str, str], dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
+    failed_later = set(map(_run_of, runs.problems))  # after `run.finish()`
     for record in runs.records:
+        if record["run_id"] in failed_later:
+            record = record | {"status": "failed"}
         name = ", ".join(filter(None, (record["experiment"], record.get("variant"))))
         devices[record["device"]["kind"], record["device"]["name"]][name].append(record)
     for kind, name in sorted(devices, key=lambda key: (key[0] != "gpu", key[1]))[:MOST_DEVICES]:
@@ -60,9 +64,14 @@ def _without_record(runs: Runs) -> pd.DataFrame:
     counts: Counter[tuple[str, str]] = Counter()
     for file in runs.problems:
         name = PurePath(file).name
-        if not name.endswith(".failed.ipynb"):
+        if not name.endswith(_FAILED):
             counts["", "unreadable"] += 1
-        elif "-".join(name.removesuffix(".failed.ipynb").split("-")[-2:]) not in recorded:
+        elif _run_of(name) not in recorded:
             counts[name.partition("-")[0], "FAILED"] += 1
     rows = [(name, f"{counted(count, 'file')} {how}") for (name, how), count in counts.items()]
     return pd.DataFrame(rows, columns=["notebook", "result"])
+
+
+def _run_of(file: str) -> str:
+    """The id with which a batch ends the name of a failed notebook."""
+    return "-".join(file.removesuffix(_FAILED).split("-")[-2:])

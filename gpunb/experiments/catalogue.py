@@ -54,7 +54,7 @@ _EXPERIMENTS = {
 # Each takes the source that the user named, if any, and says what it did.
 DATASETS: dict[str, Callable[[str | None], str]] = {"delicious": delicious.prepare}
 # A user's experiment may have one of our names, and one odd table must not cost the rest.
-_ODD_TABLE = (KeyError, ValueError, TypeError, IndexError)
+_ODD_TABLE = (AttributeError, KeyError, ValueError, TypeError, IndexError)
 
 
 def headline_for(experiment: str, protocol: int, runs: Runs) -> headlines.Headline:

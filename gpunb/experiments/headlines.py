@@ -17,7 +17,7 @@ from gpunb.record import Runs
 from gpunb.record.format import Record
 
 OURS = "gpunb"  # as records name it
-_MOST_WORKLOADS = 100
+_MOST_JUDGED = 50  # real-time runs
 
 
 class Headline(NamedTuple):
@@ -53,13 +53,13 @@ def realtime(runs: Runs) -> Headline:
     first_loops = queries.merge(queries.drop_duplicates("contender")[realtime_tables.LOOP])
     medians = first_loops.groupby("contender", sort=False)["latency"].median()
     headline = _search(queries, medians, f"At {queries['rate'].iloc[0]:g} Hz, one search")
-    latest = {repr(sorted(record["parameters"].items())): record for record in runs.records}
     loops = pd.concat(
         realtime_tables.verdicts(*map(Runs([record]).table, ("queries", "answers")))
-        for record in list(latest.values())[-_MOST_WORKLOADS:]
+        for record in runs.records[-_MOST_JUDGED:]
     )
     passed = loops.loc[loops["contender"] == OURS, "passed"]
-    on_time = f"{passed.sum()} of {counted(len(passed), 'loop')} on time"
+    which = f" in the last {_MOST_JUDGED} runs" if len(runs) > _MOST_JUDGED else ""
+    on_time = f"{passed.sum()} of {counted(len(passed), 'loop')} on time{which}"
     return headline._replace(figure=f"{headline.figure}; {on_time}")
 
 

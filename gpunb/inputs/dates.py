@@ -25,6 +25,8 @@ _FORMS = [
         rf"{_MONTH} {_DAY},? {_YEAR}",
     )
 ]
+# Such as 20260131T0930Z, which pandas reads as it stands.
+_OTHER_ISO = re.compile(r"(?P<iso>\d{4}[-\d]{3,6}(?:[T ][\d:.]+(?P<zone>Z|[-+][\d:]+)?)?)")
 _LONGEST = 80
 
 Parts = dict[str, str]
@@ -36,10 +38,18 @@ class Dates(NamedTuple):
 
 
 def is_date(text: str) -> bool:
-    """Even one whose time zone cannot be read."""
+    """Or begins with one, whatever follows it."""
     plain = _plain(text)
     starts = filter(None, (form.match(plain) for form in _FORMS))
-    return any("hour" in _found(start) or start.end() == len(plain) for start in starts)
+    return any(
+        not re.match(r"[.]?\d", plain[start.end() :]) or "hour" in _found(start) for start in starts
+    )
+
+
+def seconds_of(moments: pd.Series) -> np.ndarray:
+    """Of datetimes or ISO 8601 texts."""
+    known = pd.to_datetime(moments, format="ISO8601", utc=True, errors="coerce")
+    return np.asarray((known - pd.Timestamp(0, tz="UTC")).dt.total_seconds())
 
 
 def read_dates(texts: list[str]) -> Dates:
@@ -59,10 +69,7 @@ def read_dates(texts: list[str]) -> Dates:
             ~has_zone & has_zone.any() & np.array(list(map(bool, cells)))
         ),
     }
-    written = [_iso(cell, day_first) for cell in cells]
-    moments = pd.to_datetime(pd.Series(written), format="ISO8601", utc=True, errors="coerce")
-    seconds = (moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
-    return Dates(seconds, doubts)
+    return Dates(seconds_of(pd.Series([_iso(cell, day_first) for cell in cells])), doubts)
 
 
 def _plain(text: str) -> str:
@@ -72,7 +79,10 @@ def _plain(text: str) -> str:
 def _parts_of(text: str) -> Parts:
     plain = _plain(text)
     match = next(filter(None, (form.fullmatch(plain) for form in _FORMS)), None)
-    return _found(match) if match else {}
+    if match:
+        return _found(match)
+    other = _OTHER_ISO.fullmatch(text.strip())
+    return _found(other) if other else {}
 
 
 def _found(match: re.Match[str]) -> Parts:
@@ -81,8 +91,8 @@ def _found(match: re.Match[str]) -> Parts:
 
 def _iso(parts: Parts, day_first: bool) -> str:
     """Empty if they make no date."""
-    if not parts:
-        return ""
+    if not parts or "iso" in parts:
+        return parts.get("iso", "")
     if "first" in parts:
         day, month = (parts["first"], parts["other"])[:: 1 if day_first else -1]
     else:

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from gpunb.errors import InputError
-from gpunb.inputs.dates import read_dates
+from gpunb.inputs.dates import read_dates, seconds_of
 from gpunb.inputs.rows import true_rows
 from gpunb.inputs.sniffing import MISSING, find_layout
 from gpunb.inputs.text import PathLike, existing_file, read_text
@@ -87,6 +87,8 @@ class Table:
             return seconds
         wanted = "Unix seconds or a date like 2026-01-31 09:30"
         self._refuse(name, self.gaps(name), wanted)
+        if column.dtype.kind == "M":
+            return seconds_of(column)
         seconds, doubts = read_dates(column.astype(str).tolist())
         for what, cells in doubts.items():
             self._refuse(name, cells, what)

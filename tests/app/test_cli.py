@@ -69,5 +69,5 @@ def test_init_overwrites_nothing_and_names_then_mean_the_copies(invoke, project,
     assert invoke("init", lab).output.count("Kept your") == 2
     assert (
         "retrieval-sample: salt=7"
-        in invoke("run", lab / "parameters/quick.yaml", "--dry-run").output
+        in invoke("run", lab / "parameters/full.yaml", "--dry-run").output
     )

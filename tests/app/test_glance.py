@@ -81,3 +81,15 @@ def test_a_run_without_its_trial_still_has_a_figure(project, name, without, figu
     results = [entry for entry in record["results"] if entry["name"] != without]
     ((_, table),) = glance(Runs([record | {"results": results}]))
     assert table["figure"].item().endswith(figure)
+
+
+def test_a_case_that_fails_after_its_run_has_finished_has_not_passed():
+    record = timed("mine", 1e-3)
+    ((_, table),) = glance(Runs([record], {f"mine-{record['run_id']}.failed.ipynb": "1 / 0"}))
+    assert table["result"].item() == "1 of 1 run FAILED"
+
+
+def test_every_repeat_counts_towards_the_deadlines(project):
+    (file,) = project.glob("data/reference/h100/retrieval_realtime-voice_demo-*")
+    ((_, table),) = glance(Runs(gpunb.load_runs(file).records * 2))
+    assert table["figure"].item().endswith("2 of 2 loops on time")

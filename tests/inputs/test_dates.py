@@ -40,6 +40,8 @@ def test_every_spelling_gives_the_same_moment(form, moment):
 
 def test_zones_fractions_and_dates_that_need_no_order(tmp_path):
     assert seconds_in(tmp_path, "1970-01-01 02:00+02:00", "1970-01-01T00:00:01,25Z") == [0, 1.25]
+    assert seconds_in(tmp_path, "19700101T000100Z", "1970-01-01T0100+0100") == [60, 0]
+    assert seconds_in(tmp_path, "1970-01-01T01", "1970-02") == [3600, 31 * 86400]
     assert seconds_in(tmp_path, "2.1.1970", "1st Feb 1970") == [86400, 31 * 86400]
     assert seconds_in(tmp_path, "01/01/1970", "02/02/1970") == [0, 32 * 86400]
 
@@ -64,10 +66,14 @@ def test_an_unclear_date_is_refused_with_its_line(tmp_path, cells, cause):
 
 
 def test_words_and_versions_are_no_dates():
-    assert not any(map(is_date, ["may", "March 3", "1.2.3", "10.0.0.1", "market 1 2026"]))
+    assert not any(
+        map(is_date, ["may", "March 3", "1.2.3", "10.0.0.1", "10.1.20.5", "market 1 2026"])
+    )
 
 
-@pytest.mark.parametrize("day", ["31 Jan 2026", "1/2/26", "2026-01-31 09:30:00 EST"])
+@pytest.mark.parametrize(
+    "day", ["31 Jan 2026", "1/2/26 9 AM", "2026-01-31 09:30:00 EST", "2026-01-01 (Thu)"]
+)
 def test_a_dataset_takes_no_date_for_a_category(tmp_path, day):
     (tmp_path / "d.csv").write_text("x,day,y\n" + f"1.5,{day},0\n" * 3)
     with pytest.raises(ValueError, match="holds dates"):

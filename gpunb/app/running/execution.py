@@ -69,7 +69,10 @@ def execute(
         notebook = case.blank_notebook()
         if not error and not process.returncode:
             error = str(fault).replace(str(scratch / "output.ipynb"), "The executed notebook")
-    error = error or _cell_error(notebook) or _process_error(process.returncode, log)
+    status = process.returncode
+    if status == supervisor.CELL_RAISED and any(_errors(notebook)):
+        status = 0  # papermill also reports an error that its cell's tag expects.
+    error = error or _cell_error(notebook) or _process_error(status, log)
     return Attempt(notebook, error, time.monotonic() - started, interrupted)
 
 
@@ -154,7 +157,13 @@ def _let_papermill_save(process: subprocess.Popen[bytes]) -> None:
 
 def _cell_error(notebook: Notebook) -> str | None:
     """papermill's status misses some, such as `sys.exit(0)`."""
-    return next(filter(None, map(error_of, notebook["cells"])), None)
+    return next((error for error, is_expected in _errors(notebook) if not is_expected), None)
+
+
+def _errors(notebook: Notebook) -> Iterator[tuple[str, bool]]:
+    for cell in notebook["cells"]:
+        if error := error_of(cell):
+            yield error, "raises-exception" in cell.get("metadata", {}).get("tags", ())
 
 
 def _process_error(status: int, log: Path) -> str | None:

@@ -11,6 +11,7 @@ from gpunb.errors import InputError, suggest
 from gpunb.inputs.names import spelled_as, with_known_keys
 from gpunb.inputs.notebooks import Notebook, joined, read_notebook
 from gpunb.inputs.yaml_text import Bare, parse_yaml
+from gpunb.privacy import restore
 from gpunb.record.kernel import assigned_names
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -83,12 +84,22 @@ def _injected(content: Notebook, notebook: Path) -> dict[str, Any]:
     for statement in _cell_tagged(_INJECTED, content, notebook)[1].body:
         try:
             (name,) = assigned_names(statement)
-            values[name] = ast.literal_eval(getattr(statement, "value", statement))
+            values[name] = _unscrubbed(ast.literal_eval(getattr(statement, "value", statement)))
         except (ValueError, TypeError):
             raise InputError(
                 f"The {_INJECTED} cell of {notebook} holds more than plain values. Delete it."
             ) from None
     return values
+
+
+def _unscrubbed(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_unscrubbed, value))
+    if isinstance(value, dict):
+        return {key: _unscrubbed(item) for key, item in value.items()}
+    if not isinstance(value, str):
+        return value
+    return restore(f"{Path.home()}{value[1:]}" if value.startswith("~/") else value)
 
 
 def _cell_tagged(tag: str, content: Notebook, notebook: Path) -> tuple[list[str], ast.Module]:

@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 KERNEL = "gpunb-case"
-KERNEL_DIED = 138
+KERNEL_DIED, CELL_RAISED = 138, 139
 
 
 def owner_variable(scratch: Path) -> str:
@@ -72,6 +72,8 @@ def main(scratch: Path) -> None:
             language="python",
             progress_bar=False,
         )
+    except papermill.PapermillExecutionError:
+        sys.exit(CELL_RAISED)
     except DeadKernelError:
         if os.getppid() != int(sys.argv[2]):  # The watcher killed it, and has yet to tidy up.
             watcher.join()

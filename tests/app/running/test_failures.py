@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import nbformat
 import pytest
@@ -150,9 +151,18 @@ def test_a_kernel_that_cannot_start_says_why(invoke, write_case, write_plan, tmp
 
 
 def test_an_executed_notebook_runs_again_with_its_own_values(invoke, write_case, tmp_path):
-    write_case("n = 1\nm = 1")
-    invoke("run", "mine.ipynb", "-p", "n", 50, "-p", "m", 60, "--out", "first")
+    write_case("n = 1\nfolder = ''", "import os; assert os.path.isdir(folder)")
+    invoke("run", "mine.ipynb", "-p", "n", 50, "-p", "folder", f"{Path.home()}/.", "--out", "first")
     (executed,) = (tmp_path / "first").glob("*.ipynb")
     assert invoke("run", executed, "-p", "n", 2, "--out", "second").exit_code == 0
-    assert gpunb.load_runs("second").records[0]["parameters"] == {"n": 2, "m": 60}
+    assert gpunb.load_runs("second").records[0]["parameters"] == {"n": 2, "folder": "~/."}
     assert invoke("verify", "second").exit_code == 0
+
+
+def test_a_cell_that_is_expected_to_raise(invoke, write_case):
+    file = write_case("n = 0", "1 / 0")
+    notebook = nbformat.read(file, 4)
+    notebook.cells[-2].metadata["tags"] = ["raises-exception"]
+    nbformat.write(notebook, file)
+    assert invoke("run", file, "--out", "out").exit_code == 0
+    assert gpunb.load_runs("out").problems == {}
