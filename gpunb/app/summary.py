@@ -1,7 +1,7 @@
 """What the summary notebook shows of any set of runs."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import altair as alt
@@ -24,6 +24,10 @@ class Section:
     runs: Runs
     charts: list[alt.TopLevelMixin] = field(default_factory=list)
     has_more: bool = True  # charts than there is room for
+
+    def draw(self) -> Iterator[alt.TopLevelMixin]:
+        first = self.runs.records[0]
+        return charts_for(first["experiment"], first["protocol"], self.runs)
 
     @property
     def tables(self) -> list[tuple[str, pd.DataFrame]]:
@@ -78,17 +82,14 @@ def sections(runs: Runs, most_charts: int = MOST_CHARTS) -> list[Section]:
         which = f" (protocol {protocol} {uuid[:12]})" if alike[key[0]] > 1 else ""
         title = f"{experiment}{f', {variant},' if variant else ''} on {name}{which}"
         found.append(Section(title, Runs(records)))
-    _deal_charts(found[:MOST_SECTIONS], most_charts)
+    if most_charts:
+        _deal_charts(found[:MOST_SECTIONS], most_charts)
     return found
 
 
 def _deal_charts(sections: list[Section], room: int) -> None:
     """In turns, so that the room which one section does not need goes to the others."""
-    turns = deque(
-        (section, charts_for(first["experiment"], first["protocol"], section.runs))
-        for section in (sections if room else [])
-        for first in section.runs.records[:1]
-    )
+    turns = deque((section, section.draw()) for section in sections)
     while turns:
         section, charts = turns.popleft()
         if (chart := next(charts, None)) is None:

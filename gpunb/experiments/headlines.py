@@ -44,12 +44,12 @@ def plain(runs: Runs) -> Headline:
 
 
 def retrieval(runs: Runs) -> Headline:
-    latency = _largest(runs, "latency", "n")
+    latency = _largest(runs, "latency")
     return _search(latency, latency.set_index("contender")["median"], "One search")
 
 
 def realtime(runs: Runs) -> Headline:
-    queries = _largest(runs, "queries", "n")
+    queries = _largest(runs, "queries")
     first_loops = queries.merge(queries.drop_duplicates("contender")[realtime_tables.LOOP])
     medians = first_loops.groupby("contender", sort=False)["latency"].median()
     headline = _search(queries, medians, f"At {queries['rate'].iloc[0]:g} Hz, one search")
@@ -136,9 +136,9 @@ def _best(runs: Runs, name: str, merit: Callable[[Record], Any] = lambda _: 0) -
     return Runs([max(having, key=merit)]).table(name)
 
 
-def _largest(runs: Runs, name: str, axis: str) -> pd.DataFrame:
-    table = _best(runs, name, lambda r: max(entry["axes"][axis] for entry in _entries(r, name)))
-    return table[table[axis] == table[axis].max()]
+def _largest(runs: Runs, name: str) -> pd.DataFrame:
+    table = _best(runs, name, lambda r: max(entry["axes"]["n"] for entry in _entries(r, name)))
+    return table[table["n"] == table["n"].max()]
 
 
 def _has_peer_and_outputs(record: Record) -> tuple[bool, int]:

@@ -11,7 +11,7 @@ def spelled_as(word: str, known: Collection[str]) -> str:
     """The one known name that differs from it only in case or Unicode form; or else the word."""
     if word in known:
         return word
-    alike = [name for name in known if _folded(name) == _folded(word)]
+    alike = [name for name in known if folded(name) == folded(word)]
     return alike[0] if len(alike) == 1 else word
 
 
@@ -24,5 +24,5 @@ def with_known_keys(mapping: dict[str, Any], known: Collection[str], origin: str
     return respelled
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()

@@ -12,7 +12,7 @@ from gpunb.app.running.parameters import Declared, Typed, convert, declared_by
 from gpunb.app.running.plan_file import Entry, as_mapping, read_mapping, read_plan
 from gpunb.app.running.project import Project
 from gpunb.errors import InputError, real_number, suggest, whole_number
-from gpunb.inputs.names import spelled_as, with_known_keys
+from gpunb.inputs.names import with_known_keys
 from gpunb.inputs.text import as_path
 
 MOST_CASES = 100_000
@@ -36,10 +36,10 @@ def cases_for(
         forced: dict[str, Any] = {}
         for values, source in layers:
             if len(notebooks) > 1:
-                if unknown := [name for name in values if spelled_as(name, known) not in known]:
+                values = with_known_keys(values, known, source)
+                if unknown := values.keys() - known:
                     name = min(unknown)
                     raise InputError(f"{source}: no notebook has {name!r}. {suggest(name, known)}")
-                values = with_known_keys(values, known, source)
                 values = {name: values[name] for name in values if name in declared.defaults}
             forced |= declared.check(values, source)
         labels = [file.stem for file in files]

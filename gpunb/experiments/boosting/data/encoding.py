@@ -1,7 +1,6 @@
 """A file's other columns as features: ids are dropped, and text is encoded or refused by name."""
 
 import re
-import unicodedata
 import warnings
 from typing import Any
 
@@ -11,6 +10,7 @@ from scipy import sparse
 from gpunb.errors import InputError, suggest
 from gpunb.inputs.columns import LIST_MARK, Columns
 from gpunb.inputs.dates import is_date
+from gpunb.inputs.names import folded
 
 MOST_LEVELS = 256
 
@@ -81,7 +81,7 @@ def spelling_notes(names: list[str]) -> list[str]:
     """Only the user knows whether Red and red are one thing, so this also warns."""
     seen: dict[str, str] = {}
     for name in names:
-        first = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        first = seen.setdefault(folded(name).rstrip("."), name)
         if first != name:
             note = f"{first!r} and {name!r} are kept apart. If they are one, spell them alike."
             warnings.warn(note, stacklevel=2)
