@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import PurePath
 
 import pandas as pd
 
+from gpunb.app.running.folder import failure_named
 from gpunb.display import counted, one_line
 from gpunb.experiments.catalogue import headline_for
 from gpunb.record import Runs
@@ -16,7 +16,6 @@ MOST_DEVICES, MOST_EXPERIMENTS = 10, 30
 WITHOUT_RECORD = "Without a record"
 _COLUMNS = ["experiment", "result", "seconds", "what", "figure", "against"]
 _LONGEST_CELL = 80
-_FAILED = ".failed.ipynb"
 
 
 def glance(runs: Runs) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -24,9 +23,9 @@ def glance(runs: Runs) -> Iterator[tuple[str, pd.DataFrame]]:
     if len(lost := _without_record(runs)):
         yield WITHOUT_RECORD, lost.head(MOST_EXPERIMENTS)
     devices: dict[tuple[str, str], dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
-    failed_later = set(map(_run_of, runs.problems))  # after `run.finish()`
+    failed_later = {run for _, run in filter(None, map(failure_named, runs.problems))}
     for record in runs.records:
-        if record["run_id"] in failed_later:
+        if record["run_id"] in failed_later:  # after `run.finish()`
             record = record | {"status": "failed"}
         name = ", ".join(filter(None, (record["experiment"], record.get("variant"))))
         devices[record["device"]["kind"], record["device"]["name"]][name].append(record)
@@ -62,16 +61,10 @@ def _without_record(runs: Runs) -> pd.DataFrame:
     """Their device is unknown, but a batch starts a file's name with its notebook's."""
     recorded = {record["run_id"] for record in runs.records}
     counts: Counter[tuple[str, str]] = Counter()
-    for file in runs.problems:
-        name = PurePath(file).name
-        if not name.endswith(_FAILED):
+    for failure in map(failure_named, runs.problems):
+        if failure is None:
             counts["", "unreadable"] += 1
-        elif _run_of(name) not in recorded:
-            counts[name.partition("-")[0], "FAILED"] += 1
+        elif failure[1] not in recorded:
+            counts[failure[0], "FAILED"] += 1
     rows = [(name, f"{counted(count, 'file')} {how}") for (name, how), count in counts.items()]
     return pd.DataFrame(rows, columns=["notebook", "result"])
-
-
-def _run_of(file: str) -> str:
-    """The id with which a batch ends the name of a failed notebook."""
-    return "-".join(file.removesuffix(_FAILED).split("-")[-2:])

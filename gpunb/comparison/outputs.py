@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpunb.device.arrays import on_host
+from gpunb.device.arrays import to_host
 from gpunb.errors import CheckFailed, InputError, real_number
 
 RTOL, ATOL = 1e-5, 1e-8
@@ -65,7 +65,7 @@ def _parts(result: Any, place: str) -> Iterator[tuple[str, Any]]:
 
 
 def _on_host(part: Any, place: str) -> np.ndarray:
-    array = on_host(part).copy()
+    array = to_host(part).copy()
     if array.dtype.kind not in "fiubc":
         raise InputError(
             f"The {place} is {type(part).__name__}, so there is nothing to check. Return arrays, "

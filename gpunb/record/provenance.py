@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpunb.device.arrays import on_host
+from gpunb.device.arrays import to_host
 from gpunb.errors import InputError
 from gpunb.inputs.text import as_path, existing_file
 from gpunb.record.kernel import note_use
@@ -53,7 +53,7 @@ def describe_input(name: str, data: Any) -> dict[str, Any]:
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256")
         return {"name": name, "bytes": path.stat().st_size, "sha256": digest.hexdigest()}
-    array = np.ascontiguousarray(on_host(data))
+    array = np.ascontiguousarray(to_host(data))
     if array.dtype.hasobject:
         raise InputError(f"The input {name!r} must be a file's path or an array of numbers.")
     digest = hashlib.sha256(f"{array.dtype.str}{array.shape}".encode())

@@ -18,6 +18,7 @@ from gpunb.record.reading import RETRIED, Reader, marks_of
 from gpunb.record.run import new_run_id
 
 MARKS_VERSION = 1
+_FAILED = ".failed.ipynb"
 
 
 class FolderFull(Exception):
@@ -102,6 +103,12 @@ def save_marked(notebook: Notebook, path: Path, error: str | None, **marks: Any)
     return Outcome(path, error)
 
 
+def failure_named(file: str) -> tuple[str, str] | None:
+    """The notebook and the run's id, if a batch gave that name to a failed case's file."""
+    parts = Path(file).name.removesuffix(_FAILED).split("-")
+    return (parts[0], "-".join(parts[-2:])) if file.endswith(_FAILED) else None
+
+
 def _write(case: Case, attempt: Attempt, folder: Path) -> Outcome:
     runs = _run_ids(attempt.notebook)
     described = {
@@ -113,7 +120,7 @@ def _write(case: Case, attempt: Attempt, folder: Path) -> Outcome:
         "runs": runs,
     }
     name = f"{file_stem(scrub(case.name))}-{runs[-1] if runs else new_run_id()}"
-    path = folder / f"{name}{'.failed' if attempt.error else ''}.ipynb"
+    path = folder / (name + (_FAILED if attempt.error else ".ipynb"))
     return save_marked(attempt.notebook, path, attempt.error, case=described)
 
 

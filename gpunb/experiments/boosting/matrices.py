@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from gpunb.device.arrays import to_card
+
 PIECE_CELLS = 2**25
 
 Matrix = Any  # a NumPy or CuPy array, or a SciPy sparse one
@@ -32,12 +34,7 @@ def dense(matrix: Matrix, xp: ModuleType) -> Any:
         matrix = matrix.toarray()
     if xp is np or on_gpu(matrix):
         return xp.asarray(on_host(matrix) if xp is np else matrix)
-    # `asarray` would first copy it all into pinned memory, and keep that in a pool.
-    by_columns = matrix.flags.f_contiguous or matrix.strides[0] < matrix.strides[-1]
-    laid_out = np.ascontiguousarray(matrix.T if by_columns else matrix, matrix.dtype.name)
-    uploaded = xp.empty(laid_out.shape, laid_out.dtype)
-    uploaded.set(laid_out)
-    return uploaded.T if by_columns else uploaded
+    return to_card(matrix)
 
 
 def indicators(label_sets: Sequence[Iterable[Any]], labels: Sequence[Any]) -> sparse.csr_array:

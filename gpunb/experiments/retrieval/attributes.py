@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpunb.device.arrays import to_host
 from gpunb.errors import InputError, real_number, suggest
 from gpunb.experiments.retrieval.layout import MOST_MODALITIES, NO_EPISODE, ROW, ids_of
 from gpunb.experiments.retrieval.ledger import Label
-from gpunb.experiments.retrieval.vectors import as_numbers, to_host
+from gpunb.experiments.retrieval.vectors import as_numbers
 
 MODALITIES = {"text": 0, "audio": 1, "image": 2}
 ANY_MODALITY = 2**MOST_MODALITIES - 1

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from gpunb.device import Device
+from gpunb.device.arrays import to_card, to_host
 from gpunb.device.host import pytorch_has_gpu
 from gpunb.experiments.retrieval.corpus import Corpus
-from gpunb.experiments.retrieval.vectors import blocks_of, to_host, unit_rows
+from gpunb.experiments.retrieval.vectors import blocks_of, unit_rows
 
 Search = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -85,9 +86,7 @@ def _faiss(vectors: np.ndarray, weights: np.ndarray, device: Device, k: int) -> 
 def _arrays(vectors: np.ndarray, weights: np.ndarray, device: Device, k: int) -> Search:
     xp = device.xp
     with device.use():
-        matrix, fixed = vectors, xp.asarray(weights)
-        if device.is_gpu:  # `asarray` would keep a pinned copy on the host.
-            (matrix := xp.empty(vectors.shape, vectors.dtype)).set(vectors)
+        matrix, fixed = to_card(vectors) if device.is_gpu else vectors, xp.asarray(weights)
 
     def search(query: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         with device.use():

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from gpunb.device import Device
+from gpunb.device.arrays import to_host
 from gpunb.experiments.retrieval import layout
 from gpunb.experiments.retrieval.ledger import Contents, Ledger
-from gpunb.experiments.retrieval.vectors import blocks_of, to_host
+from gpunb.experiments.retrieval.vectors import blocks_of
 
 
 class Store:

@@ -8,15 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from gpunb.device.arrays import to_host
 from gpunb.errors import InputError
 
 _VALUES_PER_BLOCK = 2**23
-
-
-def to_host(array: Any) -> np.ndarray:
-    if type(array) is np.ndarray:
-        return array
-    return np.asarray(array.get() if _is_cupy(array) else array)
 
 
 def as_numbers(name: str, values: Any) -> Any:

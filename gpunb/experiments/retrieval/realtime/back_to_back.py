@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gpunb.device.arrays import to_host
 from gpunb.experiments.retrieval.realtime import loop
 from gpunb.experiments.retrieval.realtime.contenders import Contender, Ours, Peer
 from gpunb.experiments.retrieval.realtime.judging import Answer, judge, noted, sample_of
 from gpunb.experiments.retrieval.realtime.world import World
-from gpunb.experiments.retrieval.vectors import to_host
 from gpunb.timing import Measurement
 from gpunb.timing.collector import without_collector
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from gpunb.device import Device
+from gpunb.device.arrays import to_host
 from gpunb.experiments.retrieval.benchmark import OURS
 from gpunb.experiments.retrieval.index import MemoryIndex
 from gpunb.experiments.retrieval.peers import has_faiss, has_pytorch
 from gpunb.experiments.retrieval.realtime.workload import EPISODE, GRAPHS
 from gpunb.experiments.retrieval.realtime.world import World
-from gpunb.experiments.retrieval.vectors import to_host
 
 
 class Contender(ABC):

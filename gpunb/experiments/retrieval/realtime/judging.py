@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from gpunb.device.arrays import to_host
 from gpunb.experiments.retrieval.brute_force import NEAR_TIE, unit_length
 from gpunb.experiments.retrieval.hits import Hits
 from gpunb.experiments.retrieval.realtime.contenders import Contender, Ours, Peer
 from gpunb.experiments.retrieval.realtime.workload import EPISODE
 from gpunb.experiments.retrieval.realtime.world import World
-from gpunb.experiments.retrieval.vectors import to_host
 
 _TEXT_AND_AUDIO = {0, 1}
 _MOST_WALKED = 200_000  # Listing the edges of more takes seconds.

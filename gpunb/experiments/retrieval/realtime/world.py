@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from gpunb.device import Device
+from gpunb.device.arrays import to_host
 from gpunb.experiments.retrieval.corpus import Corpus, from_file, path_of
 from gpunb.experiments.retrieval.realtime.workload import EPISODE, Workload
-from gpunb.experiments.retrieval.vectors import blocks_of, to_host, unit_rows
+from gpunb.experiments.retrieval.vectors import blocks_of, unit_rows
 
 _MODALITY_SPREAD = 0.5
 _SLOT_WEIGHT = 0.5
