@@ -54,7 +54,11 @@ def test_every_sketch_and_loss(make_task, task, sketch, use_hess):
         ("multiclass", "proj", True),
     ],
 )
-def test_weights(make_task, task, sketch, use_hess):
+def test_weights(make_task, monkeypatch, task, sketch, use_hess):
+    import cupy
+
+    # CUB's merge sort copies the padding of its keys, which initcheck would report.
+    monkeypatch.setattr(cupy, "sort", lambda a, axis: cupy.asarray(np.sort(a.get(), axis)))
     kind, X, y = make_task(task, 333, 5, 37)
     weights = np.random.default_rng(1).lognormal(size=len(X)) * 7
     options = {"sketch": sketch, "sketch_outputs": 7, "use_hess": use_hess, "max_depth": 3}
