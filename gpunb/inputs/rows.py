@@ -47,8 +47,9 @@ def _odd_texts(texts: pd.DataFrame, layout: Layout) -> Faults:
 
 def _totals(cells: pd.DataFrame, numbers: pd.DataFrame) -> Faults:
     last = numbers.iloc[-1].dropna().astype(float)
-    is_sum = np.allclose(last, numbers[last.index].iloc[:-1].sum().astype(float), 1e-9)
-    if pd.isna(cells.iloc[-1, 0]) and len(cells) > 3 and (last != 0).sum() > 1 and is_sum:
+    above = numbers[last.index].iloc[:-1].fillna(0).astype(float)
+    has_terms = ((above != 0).sum() > 1) & (last != 0)
+    if len(cells) > 3 and has_terms.sum() > 1 and np.allclose(last, above.sum(), 1e-4):
         yield cells.index[-1], "looks like a row of totals. Remove it."
 
 

@@ -5,13 +5,14 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from gpunb.errors import InputError
 
 _DELIMITERS = "\t;|, "
 _SAMPLE_ROWS = 60
+_MOST_UNITS = 4  # A row with more cells than this, all different, holds names.
 _NUMBER = re.compile(
     r"[-+\u2212]?(\d[\d.,'\u2019\s]*|[.,]\d+)([eE][-+\u2212]?\d+)?|\[.*\]|[-+]?[iI]nf", re.S
 )
@@ -36,7 +37,7 @@ class Layout:
 
 
 def find_layout(text: str, origin: str, *, keep_every_row: bool = False) -> Layout:
-    """Rows between the header and the first row of numbers, such as units, are passed over.
+    """Rows of words right below the header, such as units, are passed over.
 
     keep_every_row: they are data instead, as they may be where columns hold text and gaps.
     """
@@ -66,9 +67,7 @@ def find_layout(text: str, origin: str, *, keep_every_row: bool = False) -> Layo
     if keep_every_row:
         names, first = _header_and_first_row(rows, first, width, numeric)
     else:
-        # The header is the top one of the full rows above the data: a title fills only one cell.
-        above = itertools.takewhile(lambda row: mostly(bool, row), reversed(rows[:first]))
-        names = next(reversed([row for row in above if abs(len(row) - width) <= 1]), None)
+        names, first = _header_above_numbers(rows, first, width, numeric, origin)
     if names and names[0].startswith("#"):  # as numpy.savetxt writes a header
         names = (
             [names[0].lstrip("# "), *names[1:]]
@@ -82,6 +81,36 @@ def find_layout(text: str, origin: str, *, keep_every_row: bool = False) -> Layo
     others = [cell for row in rows[first:] for cell in row if delimiter != ","]
     decimal = _decimal_mark(cells) or _decimal_mark(others)
     return Layout(delimiter, names, width, list(lines)[first], decimal)
+
+
+def _header_above_numbers(
+    rows: list[Row], known: int, width: int, numeric: list[int], origin: str
+) -> tuple[Row | None, int]:
+    """`known` is the first row of numbers. Rows of gaps just above it are data too."""
+
+    def count(row: Row, absent: Collection[str] = MISSING) -> int:
+        return sum(row[place].lower() not in absent for place in numeric if place < len(row))
+
+    def is_full(row: Row) -> bool:
+        return count(row) > len(numeric) / 2
+
+    first = known
+    while first and not is_full(rows[first - 1]) and len(rows[first - 1]) == width:
+        first -= 1
+    block = itertools.takewhile(is_full, reversed(rows[:first]))
+    above = [row for row in block if abs(len(row) - width) <= 1][::-1]
+    if not above:  # Then a row with one filled cell is a title.
+        gaps = (at for at in range(first, known) if count(rows[at], [""]) > len(numeric) / 2)
+        return None, next(gaps, known)
+    # The top one, but for a title, which leaves cells empty.
+    header, *below = (row for row in above if count(row) >= max(map(count, above)) - 1)
+    for row in below:
+        if len(set(row)) == len(row) > _MOST_UNITS:
+            raise InputError(
+                f"{origin} has two rows that could be its header, one with {header[-1][:40]!r} "
+                f"and one with {row[-1][:40]!r}. Remove one."
+            )
+    return header, first
 
 
 def _header_and_first_row(

@@ -35,6 +35,7 @@ class Table:
     unit: str = "line"
     has_header: bool = True
     reread: Callable[[str], pd.Series] | None = None  # a column of a text file, unconverted
+    delimiter: str = ""
 
     def as_written(self, name: str) -> pd.Series:
         """Where 01 is not 1, and 3,10 no number."""
@@ -78,7 +79,7 @@ class Table:
 
     def unix_seconds(self, name: str) -> np.ndarray:
         column = self.cells[name]
-        if column.dtype.kind != "M" and self.holds_numbers(name):
+        if column.dtype.kind != "M" and self.holds_numbers(name) and not _are_days(column):
             seconds = self.numbers(name)
             self._refuse(name, seconds > 1e11, "in seconds, but looks like milliseconds or finer")
             if self.unit == "line" and all(int(day) in _SPREADSHEET_DAYS for day in seconds):
@@ -97,6 +98,8 @@ class Table:
 
     def _parsed(self, name: str) -> np.ndarray:
         column = self.cells[name]
+        if self.decimal is None and self.delimiter in (";", "\t") and column.dtype.kind != "i":
+            self._refuse_unclear_points(name)
         if column.dtype.kind in "fiu":
             return column.to_numpy(float, na_value=np.nan)
         text = column.astype(str).str.strip().str.replace("\u2212", "-")
@@ -110,9 +113,18 @@ class Table:
             text = text.str.replace(",", ".")
         return pd.to_numeric(text, errors="coerce").to_numpy(float, na_value=np.nan)
 
-    def _refuse(self, name: str, bad: np.ndarray, wanted: str) -> None:
+    def _refuse_unclear_points(self, name: str) -> None:
+        """Where semicolons are used, or beside 950, a cell of 1.200 may well mean 1200."""
+        text = self.as_written(name).fillna("").str.strip()
+        unclear = text.str.fullmatch(r"[-+]?[1-9]\d{0,2}\.\d{3}").to_numpy(bool)
+        is_likely = self.delimiter == ";" or text.str.fullmatch(r"[-+]?\d{1,3}").any()
+        if is_likely and text.str.contains(".", regex=False).sum() == unclear.sum():
+            wanted = "written like 1200 or 1.2, since that point could be marking thousands"
+            self._refuse(name, unclear, wanted, text)
+
+    def _refuse(self, name: str, bad: np.ndarray, wanted: str, shown: Any = None) -> None:
         if bad.any():
-            cell = self.cells[name].iloc[int(bad.argmax())]
+            cell = (self.cells[name] if shown is None else shown).iloc[int(bad.argmax())]
             found = "is empty" if pd.isna(cell) is True else f"holds {str(cell)[:40]!r}"
             place = f"{self.unit} {self.cells.index[bad.argmax()]}, column {name!r}"
             raise InputError(f"{self.origin}, {place}, {found}. It must be {wanted}.")
@@ -182,7 +194,8 @@ def _read_text(file: Path, keep_every_row: bool) -> Table:
     cells = cells.dropna(how="all")
     if (overlong := cells.pop(layout.width).first_valid_index()) is not None:
         raise InputError(f"{file}, line {overlong}, has more cells than the other lines.")
-    if _TOTAL.fullmatch(str(cells.iloc[-1, 0]).strip()):
+    ending = cells.iloc[-1, 0]
+    if _TOTAL.fullmatch(str(ending).strip()) and (cells.iloc[:, 0] == ending).sum() == 1:
         raise InputError(f"{file}, line {cells.index[-1]}, looks like a row of totals. Remove it.")
     given = layout.names or [""] * layout.width
     if any(given[layout.width :]):
@@ -200,20 +213,38 @@ def _read_text(file: Path, keep_every_row: bool) -> Table:
     def as_text() -> pd.DataFrame:
         return parse(dtype=str).iloc[cells.index - layout.first_line].set_axis(cells.index)
 
-    named = cells.set_axis(names, axis=1).drop(columns=unused)
-    has_header = bool(layout.names)
     return Table(
-        named, file, layout.decimal, "line", has_header, lambda n: as_text()[names.index(n)]
+        cells.set_axis(names, axis=1).drop(columns=unused),
+        file,
+        layout.decimal,
+        has_header=bool(layout.names),
+        reread=lambda name: as_text()[names.index(name)],
+        delimiter=layout.delimiter,
     )
+
+
+def _are_days(column: pd.Series) -> bool:
+    """Such as 20260131. As Unix seconds, they would all lie in August 1970."""
+    if column.dtype.kind not in "iu" or not column.between(19_00_01_01, 21_00_01_01).all():
+        return False
+    return bool(pd.to_datetime(column.astype(str), format="%Y%m%d", errors="coerce").notna().all())
 
 
 def _as_list(cell: object) -> np.ndarray:
     """Empty if the cell is anything but a list of finite numbers."""
     if isinstance(cell, str):
         inside = re.fullmatch(r"\s*\[(.*)\]\s*", cell, re.S)
-        cell = inside[1].replace(",", " ").split() if inside else []
+        cell = _items(inside[1].strip()) if inside else []
     try:
         values = np.asarray(cell, float)
     except (TypeError, ValueError):
         return np.empty(0)
     return values if values.ndim == 1 and np.isfinite(values).all() else np.empty(0)
+
+
+def _items(text: str) -> list[str]:
+    """Commas are decimal if something else separates the numbers, and none has a point."""
+    spaced = [] if "." in text else re.split(r"\s*[,;]?\s+|;", text)
+    if len(spaced) > 1 and all(item.count(",") <= 1 for item in spaced):
+        return [item.replace(",", ".") for item in spaced]
+    return re.sub("[,;]", " ", text).split()

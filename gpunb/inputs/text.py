@@ -4,6 +4,7 @@ import codecs
 import gzip
 import json
 import os
+import warnings
 import zlib
 from pathlib import Path
 from typing import Any
@@ -60,7 +61,7 @@ def read_text(path: PathLike, limit: int) -> str:
                 content = unpacked.read(limit + 1)
         else:
             content = file.read_bytes()
-        text = _decode(content) if len(content) <= limit else None
+        text = _decode(content, file.name) if len(content) <= limit else None
     except (OSError, EOFError, zlib.error, UnicodeError) as error:
         raise InputError(f"{file} cannot be read: {error}. Save or copy it again.") from None
     if text is None:
@@ -100,7 +101,7 @@ def _is_too_deep(text: str) -> bool:
     return False
 
 
-def _decode(content: bytes) -> str:
+def _decode(content: bytes, name: str) -> str:
     for mark, encoding in _MARKS:
         if content.startswith(mark):
             return content.decode(encoding).lstrip("\ufeff")
@@ -111,4 +112,18 @@ def _decode(content: bytes) -> str:
     try:
         return content.decode("utf-8")
     except UnicodeDecodeError:
-        return content.decode("cp1252")
+        return _as_western(content, name)
+
+
+def _as_western(content: bytes, name: str) -> str:
+    """Nothing in a file says which code page Windows saved it in."""
+    text = content.decode("cp1252", "replace")
+    if "\ufffd" in text or "\0" in text:
+        raise InputError(f"{name} is not a text file in a known encoding. Save it as UTF-8 text.")
+    start = int(np.argmax(np.frombuffer(content, np.uint8) > 127))
+    warnings.warn(
+        f"{name} is not UTF-8, and was read as Windows-1252. If "
+        f"{text[max(0, start - 8) : start + 12]!r} looks wrong, save it as UTF-8.",
+        stacklevel=2,
+    )
+    return text

@@ -8,13 +8,20 @@ from gpunb.inputs.text import read_text
 from gpunb.inputs.yaml_text import Bare, parse_yaml
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_text_as_it_is_saved(tmp_path, encoding, newline):
     (tmp_path / "f").write_text("café: 1\nb: 2\n", encoding, newline=newline)
     assert read_text(tmp_path / "f", 100) == "café: 1\nb: 2\n"
+
+
+def test_a_code_page_is_a_guess_and_says_so(tmp_path):
+    (tmp_path / "f").write_text("café", "cp1252")
+    with pytest.warns(UserWarning, match="read as Windows-1252. If 'café' looks wrong"):
+        assert read_text(tmp_path / "f", 100) == "café"
+    (tmp_path / "f").write_text("はい、いいえ", "shift_jis")
+    with pytest.raises(ValueError, match="Save it as UTF-8"):
+        read_text(tmp_path / "f", 100)
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ def standings(cases: list[Case], folder: ResultFolder, site: Site) -> list[str]:
         now |= digests_of(filter(travels, unknown), case.variant, place)
         if fixed := [need for need in unknown if not travels(need)]:
             now |= site.digests(fixed, case.variant, place)
-        return sorted(need.partition(":")[2] for need in then if now[need] != then[need])
+        return sorted({need.partition(":")[2] for need in then if now[need] != then[need]})
 
     found = []
     for case in cases:

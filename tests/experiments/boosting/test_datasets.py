@@ -312,3 +312,32 @@ def test_two_formats_of_one_published_dataset_agree(outside_data):
     ):
         first, second = (load_dataset(outside_data / name) for name in pair)
         assert np.array_equal(first.X, second.X) and np.array_equal(first.y, second.y)
+
+
+@pytest.mark.parametrize("delimiter", [";", "\t"])
+def test_a_point_that_may_mark_thousands_is_refused(write, delimiter):
+    text = "price;q;label\n1.200;2;a\n950;3;b\n800;1;a\n".replace(";", delimiter)
+    with pytest.raises(ValueError, match=r"line 2, column 'price', holds '1\.200'.*thousands"):
+        load_dataset(write(text))
+    assert load_dataset(write(text.replace("2" + delimiter, "2,5" + delimiter))).X[0, 0] == 1200
+    assert load_dataset(write(text.replace("950", "9.5"))).X[0, 0] == np.float32(1.2)
+
+
+@pytest.mark.parametrize("totals", ["Gesamt,11,14,9", "x,11,14,9.0001"])
+def test_totals_are_known_by_their_sums(write, totals):
+    text = "name,p,q,y\na,1,7,1.5\nb,5,2,2.5\nc,3,4,3.5\nd,2,1,1.5\n"
+    with pytest.raises(ValueError, match="line 6, looks like a row of totals"):
+        load_dataset(write(f"{text}{totals}\n"), drop="name")
+
+
+def test_a_class_called_average_is_no_row_of_totals(write):
+    data = load_dataset(write("label,n\naverage,1\ngood,2\naverage,7\n"))
+    assert data.y.tolist() == ["average", "good", "average"]
+
+
+def test_a_file_without_targets_has_rows_but_no_task(write):
+    first = load_dataset(write("n,m,label\n1,4,a\n2,3,b\n"))
+    data = load_dataset(write("n,m\n5,6\n8,2\n", "new.csv"), like=first)
+    assert data.rows([1]).X.tolist() == [[8, 2]]
+    with pytest.raises(ValueError, match="no targets"):
+        _ = data.task

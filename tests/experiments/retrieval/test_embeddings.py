@@ -154,3 +154,37 @@ def test_a_file_is_swept_up_to_its_whole_size():
         (100, 384, 7),
         (1200, 384, 7),
     ]
+
+
+WIDE = "importance,e0,e1,e2,e3,e4\n" + "0.5,0.1,0.2,0.3,0.4,0.6\n" * 6
+
+
+@pytest.mark.parametrize("cell", ["#N/A", ""])
+def test_gaps_in_the_first_rows_are_refused_like_any_others(tmp_path, cell):
+    with pytest.raises(ValueError, match="line 2, column 'e0'"):
+        read(tmp_path, WIDE.replace("\n", f"\n0.5{f',{cell}' * 5}\n", 1))
+    with pytest.raises(ValueError, match="line 1, column 'column1'"):
+        read(tmp_path, "#N/A,#N/A,#N/A\n" + PLAIN)
+
+
+def test_a_title_of_several_cells_is_not_taken_for_the_header(tmp_path):
+    found = read(tmp_path, "Export,model,v2,final,,\n" + WIDE)
+    assert (found["vectors"].shape, found["importance"].tolist()) == ((6, 5), [0.5] * 6)
+    with pytest.raises(ValueError, match="two rows that could be its header"):
+        read(tmp_path, "Export,of,the,model,v2,final\n" + WIDE)
+
+
+def test_a_row_of_units_is_passed_over(tmp_path):
+    found = read(tmp_path, WIDE.replace("\n", "\nw,m,m,m,m,m\n", 1))
+    assert (found["vectors"].shape, len(found["importance"])) == ((6, 5), 6)
+
+
+@pytest.mark.parametrize("cell", ["[-1,5 2 0,25]", "[-1,5; 2; 0,25]", "[-1,5, 2, 0,25]"])
+def test_lists_with_decimal_commas(tmp_path, cell):
+    found = read(tmp_path, "text,embedding\n" + f'a,"{cell}"\n' * 3)
+    assert found["vectors"].tolist() == [[-1.5, 2, 0.25]] * 3
+
+
+def test_dates_without_marks_are_days_apart(tmp_path):
+    found = read(tmp_path, "timestamp,e0,e1\n20260131,.5,.1\n20260201,.2,.3\n")
+    assert found["timestamp"].tolist() == [1_769_817_600, 1_769_904_000]

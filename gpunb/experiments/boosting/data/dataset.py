@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from gpunb.display import Described, counted, numbered
+from gpunb.errors import InputError
 from gpunb.experiments.boosting.matrices import dense
 
 MULTILABEL, MULTICLASS, REGRESSION = TASKS = ("multilabel", "multiclass", "regression")
@@ -27,6 +28,8 @@ class Dataset(Described):
     @property
     def task(self) -> str:
         """A guess: whole numbers are classes if they are few."""
+        if self.y is None:
+            raise InputError("This dataset has no targets, and so no task.")
         if self.y.ndim == 2:
             return MULTILABEL if self.y.dtype == np.uint8 else REGRESSION
         if self.y.dtype.kind in "fiu":
@@ -43,7 +46,7 @@ class Dataset(Described):
         return self.target_names
 
     def rows(self, chosen: Any) -> "Dataset":
-        return replace(self, X=self.X[chosen], y=self.y[chosen])
+        return replace(self, X=self.X[chosen], y=None if self.y is None else self.y[chosen])
 
     def describe(self) -> tuple[str, dict[str, str]]:
         title = f"{counted(self.X.shape[0], 'row')} of {counted(self.X.shape[1], 'feature')}"
