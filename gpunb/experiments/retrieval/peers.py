@@ -43,6 +43,15 @@ def installed_peers(corpus: Corpus, device: Device, k: int, decay: float) -> dic
     return peers | {f"{library}, fixed weights": _arrays(vectors, weights, device, k)}
 
 
+def places_of_highest(scores: Any, k: int) -> Any:
+    """Along the last axis of a NumPy or CuPy array, in no particular order."""
+    if isinstance(scores, np.ndarray):
+        return scores.argpartition(-k, axis=-1)[..., -k:]
+    # CuPy's argpartition would sort too, then check the indices: two waits for the card in each
+    # call, and seconds of compiling for each new size.
+    return scores.argsort(axis=-1)[..., -k:]
+
+
 def _pytorch(
     corpus: Corpus, vectors: np.ndarray, weights: np.ndarray, device: Device, k: int, decay: float
 ) -> dict[str, Search]:
@@ -91,7 +100,7 @@ def _arrays(vectors: np.ndarray, weights: np.ndarray, device: Device, k: int) ->
     def search(query: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         with device.use():
             scores = (matrix @ xp.asarray(query)) * fixed
-            best = xp.argpartition(scores, len(scores) - k)[-k:]
+            best = places_of_highest(scores, k)
             ids, top = to_host(best), to_host(scores[best])
         order = np.argsort(-top)
         return ids[order], top[order]

@@ -10,7 +10,7 @@ from gpunb.device import Device
 from gpunb.device.arrays import to_host
 from gpunb.experiments.retrieval.benchmark import OURS
 from gpunb.experiments.retrieval.index import MemoryIndex
-from gpunb.experiments.retrieval.peers import has_faiss, has_pytorch
+from gpunb.experiments.retrieval.peers import has_faiss, has_pytorch, places_of_highest
 from gpunb.experiments.retrieval.realtime.workload import EPISODE, GRAPHS
 from gpunb.experiments.retrieval.realtime.world import World
 
@@ -129,7 +129,7 @@ class Peer(Contender):
 
 
 class Arrays(Peer):
-    bytes_per_score = 44  # CuPy's argpartition sorts them all.
+    bytes_per_score = 44  # CuPy sorts them all.
 
     def __init__(self, world: World) -> None:
         self.name = "CuPy" if world.device.is_gpu else "NumPy"
@@ -138,7 +138,7 @@ class Arrays(Peer):
     def _best(self, queries: np.ndarray, matrix: Any, logs: Any, now: float, k: int) -> Any:
         xp = self._xp
         scores = (xp.asarray(queries) @ matrix.T) * xp.exp(logs - self._decay * now)
-        rows = xp.argpartition(scores, len(logs) - k, axis=-1)[..., -k:]
+        rows = places_of_highest(scores, k)
         return to_host(rows).copy(), to_host(xp.take_along_axis(scores, rows, axis=-1))
 
 
