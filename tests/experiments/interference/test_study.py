@@ -5,6 +5,7 @@ import pytest
 import gpunb
 from gpunb import charts
 from gpunb.device import resolve_device
+from gpunb.errors import InputError
 from gpunb.experiments import catalogue
 from gpunb.experiments.interference.kernels.disassembly import CLAIMS
 from gpunb.experiments.interference.kernels.stress import STAMP, Sizes, Stress
@@ -241,6 +242,28 @@ def test_a_zoo_is_scored_from_its_record(pretend):
     assert "Over 3 pairs of kernels" in text and "1 of 3 pairs" in text and "<a>" not in text
     for chart in catalogue.charts_for("interference", 1, runs):
         assert "simulated" in charts.to_svg(charts.specification(chart))
+
+
+@pytest.mark.parametrize(
+    "step", [trial.profile_each, lambda workloads, card: trial.measure_pairs(workloads, card, 0)]
+)
+def test_two_workloads_of_one_name_are_refused_before_either_runs(pretend, step):
+    calls = []
+    twins = [zoo.Workload("matmul", zoo.COMPUTE, lambda: calls.append(1)) for _ in range(2)]
+    with pytest.raises(InputError, match="named 'matmul'"):
+        step(twins, pretend.card)
+    assert not calls
+
+
+def test_a_workload_is_bound_by_compute_or_by_memory():
+    with pytest.raises(InputError, match=r"bound cannot be 'Memory'.*Did you mean 'memory'"):
+        zoo.Workload("mine", "Memory", lambda: None)
+
+
+def test_a_workload_that_cannot_be_profiled_is_named(pretend):
+    slow = zoo.Workload("mine", zoo.COMPUTE, pretend.work(0.3))
+    with pytest.raises(InputError, match=r"^Profiling 'mine': A call of fn takes"):
+        trial.profile_each([slow], pretend.card)
 
 
 def test_the_zoos_share_no_workload_and_each_runs(device):

@@ -2,11 +2,13 @@
 
 import itertools
 import time
+from collections import Counter
 
 import pandas as pd
 
 from gpunb.device import Device
 from gpunb.device.host import pytorch_has_gpu
+from gpunb.errors import InputError
 from gpunb.experiments.interference.colocating import colocate
 from gpunb.experiments.interference.kernels.stress import Sizes
 from gpunb.experiments.interference.profiling import profile
@@ -22,10 +24,14 @@ def workloads_of(name: str, card: Device) -> list[Workload]:
 
 
 def profile_each(workloads: list[Workload], card: Device) -> pd.DataFrame:
+    _require_distinct_names(workloads)
     frames = []
     for each in workloads:
         began = time.perf_counter()
-        frame = profile(each.fn, device=card).to_frame()
+        try:
+            frame = profile(each.fn, device=card).to_frame()
+        except InputError as error:
+            raise type(error)(f"Profiling {each.name!r}: {error}") from error
         about = {"workload": each.name, "bound": each.bound, "is_model": each.is_model}
         frames.append(frame.assign(**about, profiling_seconds=time.perf_counter() - began))
     return pd.concat(frames, ignore_index=True)
@@ -33,6 +39,7 @@ def profile_each(workloads: list[Workload], card: Device) -> pd.DataFrame:
 
 def measure_pairs(workloads: list[Workload], card: Device, max_time: float) -> pd.DataFrame:
     """Two rows for each pair: one for each workload beside the other."""
+    _require_distinct_names(workloads)
     frames = [
         colocate(a.fn, b.fn, max_time=max_time, device=card)
         .to_frame()
@@ -40,3 +47,10 @@ def measure_pairs(workloads: list[Workload], card: Device, max_time: float) -> p
         for a, b in itertools.combinations(workloads, 2)
     ]
     return pd.concat(frames, ignore_index=True)
+
+
+def _require_distinct_names(workloads: list[Workload]) -> None:
+    """The tables are joined by name, so namesakes would be scored as one workload."""
+    for name, count in Counter(each.name for each in workloads).items():
+        if count > 1:
+            raise InputError(f"{count} workloads are named {name!r}. Give each a name of its own.")

@@ -27,6 +27,11 @@ class Workload:
     fn: Work
     is_model: bool = False
 
+    def __post_init__(self) -> None:
+        if self.bound not in (COMPUTE, MEMORY):
+            advice = suggest(self.bound, (COMPUTE, MEMORY))
+            raise InputError(f"In {self.name!r}, bound cannot be {self.bound!r}. {advice}")
+
 
 def check_zoo(name: str) -> None:
     if name not in ZOOS:
