@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 from pathlib import Path
 
 import nbformat
@@ -40,6 +41,14 @@ def outside_data():
     if not os.environ.get("GPUNB_TEST_DATA"):
         pytest.skip("GPUNB_TEST_DATA does not name a folder of third-party data")
     return Path(os.environ["GPUNB_TEST_DATA"])
+
+
+@pytest.fixture(scope="session", autouse=True)
+def heeded_interrupts():
+    """A shell's background job ignores SIGINT, and so would the processes that tests interrupt."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
 
 
 @pytest.fixture(autouse=True)
