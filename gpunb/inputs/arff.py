@@ -2,7 +2,6 @@
 
 import re
 from array import array
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
@@ -12,6 +11,7 @@ from scipy import sparse
 
 from gpunb.errors import InputError
 from gpunb.inputs.columns import Columns
+from gpunb.inputs.names import repeated_names
 from gpunb.inputs.tables import MOST_TEXT_BYTES
 from gpunb.inputs.text import PathLike, existing_file, read_text
 
@@ -64,7 +64,7 @@ def read_arff(path: PathLike) -> tuple[Columns, list[str]]:
         else:
             attributes.append(_attribute(line, f"{file}, line {number},"))
     names = [attribute.name for attribute in attributes]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    if repeated := repeated_names(names):
         raise InputError(f"{file} has two attributes named {repeated[0]!r}. Rename one.")
 
     filled = {place: a.unwritten for place, a in enumerate(attributes) if a.unwritten != 0}

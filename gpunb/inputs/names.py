@@ -1,7 +1,8 @@
 """Names as people type them, matched to the names that are known."""
 
 import unicodedata
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from gpunb.errors import InputError
@@ -22,6 +23,10 @@ def with_known_keys(mapping: dict[str, Any], known: Collection[str], origin: str
             raise InputError(f"{origin}: {name} is set twice. Keep one.")
         respelled[name] = value
     return respelled
+
+
+def repeated_names(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
 
 
 def folded(text: str) -> str:

@@ -4,7 +4,6 @@ import functools
 import importlib
 import io
 import re
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ import pandas as pd
 
 from gpunb.errors import InputError
 from gpunb.inputs.dates import read_dates, seconds_of
+from gpunb.inputs.names import repeated_names
 from gpunb.inputs.rows import true_rows
 from gpunb.inputs.sniffing import MISSING, find_layout
 from gpunb.inputs.text import PathLike, existing_file, read_text
@@ -201,7 +201,7 @@ def _read_text(file: Path, keep_every_row: bool) -> Table:
     if any(given[layout.width :]):
         raise InputError(f"The header of {file} has more cells than the lines below it.")
     names = [name or f"column{place}" for place, name in enumerate(given[: layout.width], 1)]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    if repeated := repeated_names(names):
         raise InputError(f"{file} has two columns named {repeated[0]!r}. Rename one.")
     unused = [
         name for place, name in enumerate(names) if not given[place] and cells[place].isna().all()

@@ -2,7 +2,6 @@
 
 import itertools
 import time
-from collections import Counter
 
 import pandas as pd
 
@@ -14,6 +13,7 @@ from gpunb.experiments.interference.kernels.stress import Sizes
 from gpunb.experiments.interference.profiling import profile
 from gpunb.experiments.interference.study import zoo
 from gpunb.experiments.interference.study.zoo import Workload
+from gpunb.inputs.names import repeated_names
 
 
 def workloads_of(name: str, card: Device) -> list[Workload]:
@@ -51,6 +51,7 @@ def measure_pairs(workloads: list[Workload], card: Device, max_time: float) -> p
 
 def _require_distinct_names(workloads: list[Workload]) -> None:
     """The tables are joined by name, so namesakes would be scored as one workload."""
-    for name, count in Counter(each.name for each in workloads).items():
-        if count > 1:
-            raise InputError(f"{count} workloads are named {name!r}. Give each a name of its own.")
+    names = [each.name for each in workloads]
+    if repeated := repeated_names(names):
+        name, count = repeated[0], names.count(repeated[0])
+        raise InputError(f"{count} workloads are named {name!r}. Give each a name of its own.")
