@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpunb.errors import InputError
 from gpunb.png import recompressed
+from gpunb.record.kernel import current_case
 
 if TYPE_CHECKING:
     import altair as alt
@@ -66,7 +67,7 @@ def mime_bundle(chart: "alt.TopLevelMixin") -> tuple[dict[str, Any], dict[str, A
     spec = specification(chart)
     data = {VEGA_LITE: spec, "text/plain": "[a chart; `gpunb render` adds its picture]"}
     metadata: dict[str, Any] = {}
-    if can_draw():
+    if can_draw() and not current_case():  # A batch draws it after cleaning the notebook.
         add_picture(data, metadata)
     return data, metadata
 

@@ -44,21 +44,31 @@ def hash_as_run(cell: dict[str, Any]) -> str:
     return str(marks.get("ran")) if is_cleaned else present
 
 
-def add_pictures(path: Path) -> int:
-    """Draw the charts that lack a picture. Returns how many; the file changes only if any."""
-    notebook = read_notebook(path)
-    bare: list[dict[str, Any]] = [
+def bare_charts(notebook: Notebook) -> list[dict[str, Any]]:
+    """The outputs that hold a chart without its picture."""
+    return [
         output
         for output in outputs(notebook)
         if output.get("data", {}).keys() & {charts.VEGA_LITE, charts.PNG} == {charts.VEGA_LITE}
     ]
+
+
+def add_pictures(path: Path) -> int:
+    """Draw the charts that lack a picture. Returns how many; the file changes only if any.
+
+    One that cannot be drawn is an error, raised once the others are saved.
+    """
+    notebook = read_notebook(path)
+    bare, faults = bare_charts(notebook), []
     for number, output in enumerate(bare, 1):
         try:
             charts.add_picture(output["data"], output.setdefault("metadata", {}))
         except ValueError as error:
-            raise InputError(f"{path}: chart {number} cannot be drawn. {error}") from None
-    if bare:
+            faults.append(f"{path}: chart {number} cannot be drawn. {error}")
+    if len(faults) < len(bare):
         save_notebook(notebook, path)
+    if faults:
+        raise InputError(faults[0])
     return len(bare)
 
 

@@ -32,7 +32,7 @@ def command():
 def invoke(monkeypatch, tmp_path):
     """The command in this process, from the test's folder, without the slow summary."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(batch, "_summarise", lambda folder, _: Outcome(folder, None))
+    monkeypatch.setattr(batch, "_summarise", lambda folder, *_: Outcome(folder, None))
     monkeypatch.setattr("signal.signal", lambda *_: None)
     return lambda *arguments: CliRunner().invoke(
         main, list(map(str, arguments)), catch_exceptions=False

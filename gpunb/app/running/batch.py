@@ -8,6 +8,7 @@ from gpunb.app.running.cards import machine_lock
 from gpunb.app.running.case import Case, Place
 from gpunb.app.running.execution import execute, scratch_folder
 from gpunb.app.running.folder import Outcome, ResultFolder, save_marked
+from gpunb.app.running.painter import Painter
 from gpunb.app.running.parameters import declared_by
 from gpunb.app.running.progress import Progress
 from gpunb.app.running.sites import Site
@@ -23,17 +24,21 @@ def run_batch(
     """A failed case does not stop the others. Returns their outcomes, and the summary's."""
     folder.path.mkdir(parents=True, exist_ok=True)
     outcomes = []
-    with contextlib.closing(Progress(cases, skipped)) as progress:
+    with (
+        contextlib.closing(Progress(cases, skipped)) as progress,
+        contextlib.closing(Painter(progress)) as painter,
+    ):
         for case, attempt in site.run(cases, folder.path, progress):
             outcomes.append(folder.save(case, attempt))
             if attempt.interrupted:
                 raise KeyboardInterrupt
             progress.ended(case, outcomes[-1], attempt.seconds)
+            painter.draw(outcomes[-1].path)  # before the next case, whose timings it would disturb
         progress.now("summary")
-        return outcomes, _summarise(folder.path, progress)
+        return outcomes, _summarise(folder.path, progress, painter)
 
 
-def _summarise(folder: Path, progress: Progress) -> Outcome:
+def _summarise(folder: Path, progress: Progress, painter: Painter) -> Outcome:
     case = Case("summary", declared_by(bundled("notebooks") / "summary.ipynb"), {})
     path = _summary_path(folder)
     name = hashlib.sha256(bytes(folder.resolve())).hexdigest()[:16]
@@ -43,7 +48,9 @@ def _summarise(folder: Path, progress: Progress) -> Outcome:
             result = execute(case, Place.here(case, folder), scratch, progress.tick)
             if result.interrupted:
                 raise KeyboardInterrupt
-            return save_marked(result.notebook, path, result.error)
+            outcome = save_marked(result.notebook, path, result.error)
+            painter.draw(path)
+            return outcome
     except OSError as error:
         return Outcome(path, f"It could not be saved: {error.strerror}.")
 
