@@ -8,6 +8,7 @@ cases:
     preset: small
     parameters: {dim: 768}  # as above, so that the kernels are compiled already
   - notebook: boosting
+    parameters: {peer_trees: 0}  # Py-Boost, where it is installed, would not be quick
   - notebook: interference
     preset: small
   - notebook: scheduling
