@@ -25,8 +25,9 @@ def test_each_effect_is_read_from_the_samples(recorded, study):
     assert found.shown and "nan" not in found.text
 
 
-def test_the_two_runs_agree(project):
-    runs = gpunb.load_runs(*project.glob("data/reference/h100/interference*.json.gz"))
+def test_two_runs_on_one_card_agree(project):
+    runs = gpunb.load_runs(*project.glob("data/reference/h100/interference-*.json.gz"))
+    assert len({record["device"]["uuid"] for record in runs.records}) == 1
     gaps = samples.agreement(runs.table("samples"))
     assert gaps["runs"].tolist() == [2] * 10 and gaps["largest_gap"].max() < 0.05
 
