@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 import os
 import re
 
@@ -6,8 +7,9 @@ import numpy as np
 import pytest
 
 from gpunb.cuda.compiler import compile_for
+from gpunb.errors import DeviceError
 from gpunb.experiments.scheduling import learn_gpu, simulate, trace
-from gpunb.experiments.scheduling.hardware import probes
+from gpunb.experiments.scheduling.hardware import probes, settling
 from gpunb.experiments.scheduling.hardware.fresh import in_fresh_process
 from gpunb.experiments.scheduling.hardware.launching import LAUNCH_GAP
 from gpunb.experiments.scheduling.presets import H100, PRESETS
@@ -39,6 +41,35 @@ def test_learning_recovers_the_card_that_the_simulator_plays(pretend, name):
     learned = learn_gpu(device=pretend(played))
     assert (learned.release_spread or 0) == pytest.approx(played.release_spread or 0, rel=0.2)
     assert vars(learned) == vars(played) | {"release_spread": learned.release_spread}
+
+
+def delay_second_kernels(monkeypatch, is_late, *, host_notices):
+    launch, numbers = settling.launch, itertools.count()
+
+    def delayed(kernels, cluster=1):
+        found = launch(kernels, cluster)
+        if len(kernels) == 2 and kernels[0].carveout == 0 and is_late(next(numbers)):
+            found.stamps["start"][kernels[0].blocks :] += 10**6
+            found.returned[1] += 1e-3 * host_notices
+        return found
+
+    monkeypatch.setattr(settling, "launch", delayed)
+
+
+@pytest.mark.parametrize("name", ["RTX2080TI", "H100"])
+def test_learning_outlasts_delays_that_the_host_does_not_notice(pretend, monkeypatch, name):
+    played = PRESETS[name]
+    card = pretend(played)
+    delay_second_kernels(monkeypatch, lambda number: number % 17 == 0, host_notices=False)
+    learned = learn_gpu(device=card)
+    assert (learned.carveout_per_tpc, learned.tpcs) == (played.carveout_per_tpc, played.tpcs)
+
+
+def test_learning_gives_up_on_a_host_that_always_stalls(pretend, monkeypatch):
+    card = pretend(H100)
+    delay_second_kernels(monkeypatch, lambda number: True, host_notices=True)
+    with pytest.raises(DeviceError, match="the host stalls"):
+        learn_gpu(device=card)
 
 
 def test_a_trace_starts_where_the_simulator_does_whatever_ran_before(pretend):

@@ -58,29 +58,42 @@ def _order_and_carveout_groups(card: Device, limits: Gpu) -> tuple[tuple[int, ..
     """One more block takes one more SM, and shuts a larger carve-out out of that SM's group."""
     order: list[int] = []
     groups: list[tuple[int, ...]] = []
-    largest = {"blocks": limits.sms, "shared": limits.shared_per_block, "duration": 5e-4}
-    shut_out = []
+    still_open = []
     for count in range(1, limits.sms + 1):
-        for _ in range(_TRIES):  # The host may stall between the two launches.
-            found = launch_briefly(
-                card, {"blocks": count, "carveout": 0, "duration": 4e-4}, largest
-            )
-            if found.returned[1] < 2e-4:
-                break
-        else:
-            raise DeviceError(
-                "The host keeps stalling between launches. Try again when it is idle."
-            )
-        order += set(found.sms[:count]).difference(order)
+        taken, left_open = _taken_and_left_open(card, limits, count)
+        order += taken.difference(order)
         if len(order) != count:
             raise DeviceError(
                 f"{count} blocks did not take the SMs that {count - 1} took and one more. "
                 f"Something else seems to be running on {card.name}. Try again when it is idle."
             )
-        shut_out.append(set(found.stamps["sm"][count:][found.at_once[count:]].tolist()))
-    for before, after in itertools.pairwise([set(order), *shut_out]):
+        still_open.append(left_open)
+    for before, after in itertools.pairwise([frozenset(order), *still_open]):
         groups += [tuple(sorted(before - after))] * bool(before - after)
     return tuple(order), tuple(sorted(groups))
+
+
+def _taken_and_left_open(card: Device, limits: Gpu, count: int) -> tuple[frozenset[int], ...]:
+    """The SMs that `count` blocks take, and those where the largest carve-out then still starts.
+
+    A late second launch finds none open. The host's clock misses some such delays, so an outcome
+    counts only once it has been seen twice.
+    """
+    small = {"blocks": count, "carveout": 0, "duration": 4e-4}
+    largest = {"blocks": limits.sms, "shared": limits.shared_per_block, "duration": 5e-4}
+    seen = set()
+    for _ in range(_TRIES):
+        found = launch_briefly(card, small, largest)
+        beside = itertools.compress(found.sms[count:], found.at_once[count:])
+        outcome = frozenset(found.sms[:count]), frozenset(beside)
+        if found.returned[1] < small["duration"] / 2:
+            if outcome in seen:
+                return outcome
+            seen.add(outcome)
+    raise DeviceError(
+        f"The same launches keep ending differently: the host stalls, or something else is running "
+        f"on {card.name}. Try again when both are idle."
+    )
 
 
 def _cluster_groups(card: Device, limits: Gpu, *sizes: int) -> Groups:
