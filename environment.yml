@@ -12,6 +12,7 @@ dependencies:
   - filelock>=3.13.2
   - ipykernel>=6.17
   - jupyterlab>=4
+  - nbclient>=0.6
   - nbval>=0.11
   - numpy>=1.26
   - nvidia-ml-py>=12.535

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpunb.app.running import cards
 from gpunb.app.running.case import Attempt, Case, Place
-from gpunb.app.running.execution import USES, Tick, execute
+from gpunb.app.running.execution import USES, Chore, Tick, execute
 from gpunb.app.running.hindsight import Watch
 from gpunb.errors import InputError
 from gpunb.inputs.notebooks import Notebook, code_of
@@ -22,6 +22,7 @@ def attempt(
     tick: Tick,
     waiting: Tick,
     unset: Sequence[str] = (),
+    meanwhile: Chore = lambda: None,
 ) -> Attempt:
     """`waiting` takes the place of `tick` while another run has the card.
 
@@ -29,9 +30,8 @@ def attempt(
     """
     with cards.holding(cards.card_for(case, gpu), bool(gpu), waiting) as env:
         watch = Watch(case, place)
-        result = execute(
-            case, place, scratch, tick, dict.fromkeys(unset) | env, watch.source_hash()
-        )
+        variables = dict.fromkeys(unset) | env
+        result = execute(case, place, scratch, tick, variables, watch.source_hash(), meanwhile)
     error = result.error or _record_error(result.notebook)
     needs = {} if error else watch.needs(scratch / USES)
     return replace(result, error=scrub(error, words=True), needs=needs)

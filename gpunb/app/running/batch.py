@@ -28,14 +28,16 @@ def run_batch(
         contextlib.closing(Progress(cases, skipped)) as progress,
         contextlib.closing(Painter(progress)) as painter,
     ):
-        for case, attempt in site.run(cases, folder.path, progress):
+        for case, attempt in site.run(cases, folder.path, progress, painter.catch_up):
             outcomes.append(folder.save(case, attempt))
             if attempt.interrupted:
                 raise KeyboardInterrupt
             progress.ended(case, outcomes[-1], attempt.seconds)
-            painter.draw(outcomes[-1].path)  # before the next case, whose timings it would disturb
+            painter.put_off(outcomes[-1].path)
         progress.now("summary")
-        return outcomes, _summarise(folder.path, progress, painter)
+        summary = _summarise(folder.path, progress, painter)
+        painter.catch_up()
+        return outcomes, summary
 
 
 def _summarise(folder: Path, progress: Progress, painter: Painter) -> Outcome:
@@ -45,7 +47,8 @@ def _summarise(folder: Path, progress: Progress, painter: Painter) -> Outcome:
     try:
         # Of two batches in one folder, the summary that is saved last must have been read last.
         with machine_lock(name, progress.tick), scratch_folder() as scratch:
-            result = execute(case, Place.here(case, folder), scratch, progress.tick)
+            place = Place.here(case, folder)
+            result = execute(case, place, scratch, progress.tick, meanwhile=painter.catch_up)
             if result.interrupted:
                 raise KeyboardInterrupt
             outcome = save_marked(result.notebook, path, result.error)

@@ -16,6 +16,7 @@ from gpunb.app.running import worker
 from gpunb.app.running.cards import card_named_by
 from gpunb.app.running.case import Attempt, Case, Place, Variant
 from gpunb.app.running.digests import Digests, digests_of
+from gpunb.app.running.execution import Chore
 from gpunb.app.running.progress import Progress
 from gpunb.app.running.roster import PATIENCE, Member, Roster
 from gpunb.errors import InputError
@@ -61,7 +62,7 @@ class Cluster:
             time.sleep(_POLL_SECONDS)
 
     def run(
-        self, cases: list[Case], out: Path, progress: Progress
+        self, cases: list[Case], out: Path, progress: Progress, meanwhile: Chore
     ) -> Iterator[tuple[Case, Attempt]]:
         self._roster.say = progress.say
         turns = itertools.groupby(cases, lambda case: case.turn)
@@ -83,6 +84,7 @@ class Cluster:
                 if turn.future is None and (failure := self._send(turn, slot, out)):
                     yield turn.cases.popleft(), failure
             progress.now(f"{len(running)} running")
+            meanwhile()
             time.sleep(_POLL_SECONDS)
 
     def _send(self, turn: _Turn, slot: str, out: Path) -> Attempt | None:

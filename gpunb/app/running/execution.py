@@ -25,6 +25,7 @@ _TICK_SECONDS = 0.5
 _SAVING_SECONDS = 4
 
 Tick = Callable[[], object]  # called twice a second; KeyboardInterrupt from it stops the case
+Chore = Callable[[], object]  # done while a kernel starts, and over before its first cell runs
 
 
 @contextlib.contextmanager
@@ -40,6 +41,7 @@ def execute(
     tick: Tick,
     env: Mapping[str, str | None] | None = None,
     source_hash: str | None = None,
+    meanwhile: Chore = lambda: None,
 ) -> Attempt:
     """`env` sets or, with None, unsets variables. The notebook is not yet fit to share."""
     started, log = time.monotonic(), scratch / "log"
@@ -57,6 +59,8 @@ def execute(
         )
     with process:
         try:
+            meanwhile()
+            _let_cells_run(process)
             error, interrupted = _watch(process, case.timeout, tick)
             if error:
                 _let_papermill_save(process)
@@ -128,6 +132,12 @@ def _environment(
         "JUPYTER_PATH": os.pathsep.join(search_path),
         supervisor.owner_variable(scratch): "1",
     }
+
+
+def _let_cells_run(process: subprocess.Popen[bytes]) -> None:
+    assert process.stdin
+    with contextlib.suppress(BrokenPipeError):  # It has failed already, as its status will show.
+        os.write(process.stdin.fileno(), b"\n")
 
 
 def _watch(

@@ -29,6 +29,15 @@ class Painter:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._process: subprocess.Popen[bytes] | None = None
+        self._backlog: list[Path] = []
+
+    def put_off(self, path: Path) -> None:
+        """Until `catch_up`, so that the next case can start up meanwhile."""
+        self._backlog.append(path)
+
+    def catch_up(self) -> None:
+        while self._backlog:
+            self.draw(self._backlog.pop(0))
 
     def draw(self, path: Path) -> None:
         """Says why pictures are missing, if any are. The notebook stays whole regardless."""

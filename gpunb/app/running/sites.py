@@ -8,7 +8,7 @@ from gpunb.app.running.attempt import attempt
 from gpunb.app.running.cards import card_for
 from gpunb.app.running.case import Attempt, Case, Place, Variant
 from gpunb.app.running.digests import Digests, digests_of, locate
-from gpunb.app.running.execution import scratch_folder
+from gpunb.app.running.execution import Chore, scratch_folder
 from gpunb.app.running.progress import Progress
 from gpunb.errors import InputError
 
@@ -21,9 +21,9 @@ class Site(Protocol):
         """Of needs that do not travel with a case."""
 
     def run(
-        self, cases: list[Case], out: Path, progress: Progress
+        self, cases: list[Case], out: Path, progress: Progress, meanwhile: Chore
     ) -> Iterator[tuple[Case, Attempt]]:
-        """Each case once, as it ends."""
+        """Each case once, as it ends. `meanwhile` is called when it disturbs no timing."""
 
 
 class ThisMachine:
@@ -40,17 +40,20 @@ class ThisMachine:
         return digests_of(needs, variant, place)
 
     def run(
-        self, cases: list[Case], out: Path, progress: Progress
+        self, cases: list[Case], out: Path, progress: Progress, meanwhile: Chore
     ) -> Iterator[tuple[Case, Attempt]]:
         def waiting() -> None:
             progress.say_once("Another run has the GPU. Waiting for it.")
+            meanwhile()
 
         for case in cases:
             progress.now(case.label)
             try:
                 with scratch_folder() as scratch:
                     place = Place.here(case, out)
-                    result = attempt(case, place, scratch, self._gpu, progress.tick, waiting)
+                    result = attempt(
+                        case, place, scratch, self._gpu, progress.tick, waiting, meanwhile=meanwhile
+                    )
             except (InputError, OSError) as error:
                 result = Attempt.lost(case, error)
             yield case, result

@@ -4,6 +4,7 @@ It is started as a script, with its scratch folder as the argument, and imports 
 """
 
 import contextlib
+import gc
 import json
 import os
 import shutil
@@ -47,15 +48,18 @@ def _is_member(process: psutil.Process, scratch: Path) -> bool:
         return False
 
 
-def _die_with_owner(scratch: Path) -> None:
-    os.read(0, 1)  # The owner never writes. Its death, even by SIGKILL, closes the pipe.
+def _follow_owner(scratch: Path, may_begin: threading.Event) -> None:
+    """It writes a byte when the cells may run. Its death, even by SIGKILL, closes the pipe."""
+    while os.read(0, 1):
+        may_begin.set()
     kill_case(scratch)
     shutil.rmtree(scratch, ignore_errors=True)
     os._exit(1)
 
 
 def main(scratch: Path) -> None:
-    watcher = threading.Thread(target=_die_with_owner, args=[scratch], daemon=True)
+    may_begin = threading.Event()
+    watcher = threading.Thread(target=_follow_owner, args=[scratch, may_begin], daemon=True)
     watcher.start()
     tempfile.tempdir = str(scratch)  # for the kernel's connection file
     # papermill would import these for remote paths, which can take longer than the case.
@@ -63,6 +67,7 @@ def main(scratch: Path) -> None:
     import papermill
     from nbclient.exceptions import DeadKernelError
 
+    gc.freeze()  # Otherwise leaving takes a tenth of a second, to dismantle the libraries.
     try:
         papermill.execute_notebook(
             scratch / "input.ipynb",
@@ -71,6 +76,7 @@ def main(scratch: Path) -> None:
             kernel_name=KERNEL,
             language="python",
             progress_bar=False,
+            on_notebook_start=lambda notebook: may_begin.wait(),
         )
     except papermill.PapermillExecutionError:
         sys.exit(CELL_RAISED)

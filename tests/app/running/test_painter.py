@@ -5,6 +5,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import time
 
 import nbformat
 import psutil
@@ -83,6 +84,20 @@ def test_a_picture_shows_the_cleaned_chart(command, write_case, tmp_path):
     charts.add_picture(again, {})
     assert base64.b64decode(data[charts.PNG]) == base64.b64decode(again[charts.PNG])
     assert drawn_in(out / "summary.ipynb") == [True]
+
+
+def test_no_cell_runs_until_the_previous_case_is_drawn(
+    invoke, write_case, write_plan, monkeypatch, tmp_path
+):
+    def draw_slowly(self, path):
+        time.sleep(3)  # longer than a kernel takes to start
+        with (tmp_path / "order").open("a") as order:
+            order.write("drawn ")
+
+    monkeypatch.setattr(painter.Painter, "draw", draw_slowly)
+    write_case("with open('order', 'a') as order: order.write('ran ')")
+    assert invoke("run", write_plan(repeats=2), "--out", "out").exit_code == 0
+    assert (tmp_path / "order").read_text().split() == ["ran", "drawn"] * 2
 
 
 def test_one_process_draws_them_all_and_none_starts_in_vain(draw, write_charts, tmp_path, capsys):
