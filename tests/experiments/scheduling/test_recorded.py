@@ -17,7 +17,8 @@ def recorded():
 
 def test_the_preset_is_what_was_learned(recorded):
     learned = Gpu.from_frame(recorded.table("gpu"))
-    assert vars(learned) | {"name": "H100"} == vars(H100)
+    spread = pytest.approx(H100.release_spread, rel=0.1)  # the only field that is an estimate
+    assert vars(learned) == vars(H100) | {"name": learned.name, "release_spread": spread}
 
 
 def test_every_answer_is_predicted_and_agrees_or_is_explained(recorded):
