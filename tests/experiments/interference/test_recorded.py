@@ -34,7 +34,8 @@ def test_each_effect_is_read_from_the_samples(recorded, study):
 
 @pytest.mark.parametrize("study", designs.DESIGNS)
 def test_two_runs_on_one_card_agree(gaps, study, request):
-    assert gaps.at[study, "runs"] == 2 and gaps.at[study, "median_gap"] < 0.01
+    assert gaps["runs"].tolist() == [2] * 10
+    assert gaps.at[study, "median_gap"] < 0.01 and gaps.at[study, "largest_gap"] < 0.07
     if study in ("l1", "l2"):
         reason = "at one size, a job's time alone differs between the runs"
         request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
