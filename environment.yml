@@ -25,6 +25,7 @@ dependencies:
   - scikit-learn>=1.6
   - scipy>=1.13
   - tqdm>=4.66
+  - traitlets>=5.2
   - vl-convert-python>=1.7
   - pip
   - pip:

@@ -56,6 +56,26 @@ def _list_opened_files(listing: str, folders: list[str]) -> None:
     sys.addaudithook(on_event)
 
 
+def _keep_the_exit_from_hanging() -> None:
+    """Jupyter terminates a kernel that is slow to end, and then open files are never flushed."""
+    import asyncio
+    import atexit
+
+    from ipykernel.kernelapp import IPKernelApp
+
+    app = IPKernelApp.instance()
+    # It would wait up to 29 s for a child that ignores SIGTERM, or that nobody has reaped.
+    # The batch kills whatever is left.
+    if end_children := getattr(app.kernel, "_progressively_terminate_all_children", None):
+        app.kernel._progressively_terminate_all_children = lambda: asyncio.wait(
+            [asyncio.ensure_future(end_children())], timeout=1
+        )
+    # ipykernel stops its output thread first, for which this one may be about to wait.
+    # Exit handlers run in reverse, so ours come before that.
+    if control := app.control_thread:
+        atexit.register(control.join, 3)
+
+
 def _start() -> None:
     import json
     import os
@@ -63,6 +83,7 @@ def _start() -> None:
     case = json.loads(os.environ["GPUNB_CASE"])
     _find_modules_beside_the_notebook(case["folders"], bool(case["variant"]))
     _list_opened_files(case["uses"], case["folders"])
+    _keep_the_exit_from_hanging()
 
 
 _start()

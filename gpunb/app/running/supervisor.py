@@ -17,6 +17,7 @@ import psutil
 
 KERNEL = "gpunb-case"
 KERNEL_DIED, CELL_RAISED = 138, 139
+_EXIT_SECONDS = 10  # for a kernel, until SIGTERM. SIGKILL follows after as long again.
 
 
 def owner_variable(scratch: Path) -> str:
@@ -66,6 +67,7 @@ def main(scratch: Path) -> None:
     sys.modules.update(dict.fromkeys(("boto3", "gcsfs", "github", "pyarrow")))  # type: ignore[arg-type]
     import papermill
     from nbclient.exceptions import DeadKernelError
+    from traitlets.config import Config
 
     gc.freeze()  # Otherwise leaving takes a tenth of a second, to dismantle the libraries.
     try:
@@ -76,6 +78,7 @@ def main(scratch: Path) -> None:
             kernel_name=KERNEL,
             language="python",
             progress_bar=False,
+            config=Config(KernelManager={"shutdown_wait_time": 2 * _EXIT_SECONDS}),
             on_notebook_start=lambda notebook: may_begin.wait(),
         )
     except papermill.PapermillExecutionError:

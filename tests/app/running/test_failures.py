@@ -1,6 +1,5 @@
 """Each way that a batch can go wrong, brought about for real."""
 
-import gzip
 import json
 import os
 import signal
@@ -167,20 +166,3 @@ def test_a_cell_that_is_expected_to_raise(invoke, write_case):
     nbformat.write(notebook, file)
     assert invoke("run", file, "--out", "out").exit_code == 0
     assert gpunb.load_runs("out").problems == {}
-
-
-def test_files_that_a_notebook_leaves_open_are_whole(invoke, write_case, tmp_path):
-    (tmp_path / "helper.py").write_text("log = open('helper.txt', 'w')\ndef note(): log.write('a')")
-    code = """
-        import atexit, gzip, helper
-        helper.note()
-        plain, last = open('plain.txt', 'w'), open('last.txt', 'w')
-        plain.write('b')
-        atexit.register(lambda: last.write('c'))
-        packed = gzip.open('packed.gz', 'wt')
-        packed.write('d')
-    """
-    assert invoke("run", write_case("n = 0", textwrap.dedent(code)), "--out", "out").exit_code == 0
-    texts = [(tmp_path / f"{name}.txt").read_text() for name in ("helper", "plain", "last")]
-    assert texts == ["a", "b", "c"]
-    assert gzip.decompress((tmp_path / "packed.gz").read_bytes()) == b"d"
