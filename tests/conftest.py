@@ -6,6 +6,7 @@ from pathlib import Path
 import nbformat
 import numpy as np
 import pytest
+import yaml
 from hypothesis import HealthCheck, settings
 
 from gpunb.device import resolve_device
@@ -19,6 +20,7 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("quick")
+os.environ["GPUNB_RAISE_FAULTS"] = "1"  # A summary would otherwise go on, with a note.
 
 
 def pytest_runtest_setup(item):
@@ -118,3 +120,26 @@ def write_nvbench():
         return path
 
     return write
+
+
+@pytest.fixture
+def run_notebook(tmp_path):
+    """Executes a notebook in a kernel of its own, and gives the path of the result."""
+
+    def run(notebook, preset, **parameters):
+        import papermill
+
+        executed = tmp_path / notebook.name
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("GPUNB_CASE", "{}")  # As in a batch, charts get no pictures here.
+            papermill.execute_notebook(
+                notebook,
+                executed,
+                yaml.safe_load(preset.read_text()) | parameters,
+                cwd=tmp_path,
+                progress_bar=False,
+                request_save_on_cell_execute=False,
+            )
+        return executed
+
+    return run

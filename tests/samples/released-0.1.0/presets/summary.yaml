@@ -1,0 +1,2 @@
+# The runs in the default folder.
+paths: []
