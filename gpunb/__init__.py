@@ -1,11 +1,12 @@
 """GPU experiments as notebooks: time, record and chart them."""
 
-from gpunb import charts
+from gpunb import charts, compat
 from gpunb.comparison import Comparison, Cost, Sweep, compare, compare_samples, sweep
 from gpunb.device import DeviceInfo, device_info
 from gpunb.errors import CheckFailed, DeviceError, InputError
 from gpunb.magics import load_ipython_extension
-from gpunb.record import Run, Runs, load_runs, start_run
+from gpunb.presentation import Headline, Presentation
+from gpunb.record import Run, Runs, load_runs, recording_of, start_run
 from gpunb.timing import Measurement, float32_rate, measure, read_bandwidth
 from gpunb.version import __version__
 
@@ -15,8 +16,10 @@ __all__ = [
     "Cost",
     "DeviceError",
     "DeviceInfo",
+    "Headline",
     "InputError",
     "Measurement",
+    "Presentation",
     "Run",
     "Runs",
     "Sweep",
@@ -30,6 +33,9 @@ __all__ = [
     "load_runs",
     "measure",
     "read_bandwidth",
+    "recording_of",
     "start_run",
     "sweep",
 ]
+
+compat.install()

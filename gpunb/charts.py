@@ -2,12 +2,13 @@
 
 import base64
 import importlib.util
+import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from gpunb.errors import InputError
+from gpunb.files import CASE_VARIABLE
 from gpunb.png import recompressed
-from gpunb.record.kernel import current_case
 
 if TYPE_CHECKING:
     import altair as alt
@@ -67,7 +68,7 @@ def mime_bundle(chart: "alt.TopLevelMixin") -> tuple[dict[str, Any], dict[str, A
     spec = specification(chart)
     data = {VEGA_LITE: spec, "text/plain": "[a chart; `gpunb render` adds its picture]"}
     metadata: dict[str, Any] = {}
-    if can_draw() and not current_case():  # A batch draws it after cleaning the notebook.
+    if can_draw() and CASE_VARIABLE not in os.environ:  # A batch draws once it has cleaned it.
         add_picture(data, metadata)
     return data, metadata
 
@@ -120,3 +121,13 @@ def lines(
     encodings = series(field, names)
     line = base.mark_line().encode(color=encodings["color"])
     return alt.layer(line, base.mark_point(size=size, opacity=1).encode(**encodings), title=title)
+
+
+def size_axis(field: str, sizes: Iterable[float], title: str) -> "alt.X":
+    """A logarithmic x axis with a tick at each of `sizes`."""
+    import altair as alt
+
+    scale = alt.Scale(type="log", nice=False, padding=20)
+    ticks = sorted(set(map(float, sizes)))
+    axis = alt.Axis(values=ticks, format=".3~s", labelOverlap="greedy", labelSeparation=4)
+    return alt.X(f"{field}:Q", title=title, scale=scale, axis=axis)

@@ -9,6 +9,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 RUNS_VARIABLE = "GPUNB_RUNS"
+# `gpunb run` describes the case here, as JSON: its name, repeat, variant, source hash and
+# parameter names, and under "uses" a file in which to list what the run depends on.
+CASE_VARIABLE = "GPUNB_CASE"
 
 
 def bundled(name: str) -> Path:

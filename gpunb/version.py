@@ -1,1 +1,3 @@
-__version__ = "0.1.0"
+"""The version of gpunb, which the build reads from here."""
+
+__version__ = "0.2.0"

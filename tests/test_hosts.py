@@ -43,7 +43,7 @@ def clone(project, tmp_path_factory):
     clone = tmp_path_factory.mktemp("clone")
     for name in ("gpunb", "notebooks", "parameters", "data/reference", "data/recordings"):
         shutil.copytree(project / name, clone / name)
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(project / name, clone)
     call("sh", "-c", f"git init -q && {COMMIT}", cwd=clone)
     for name in STRAYS:

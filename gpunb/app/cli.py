@@ -3,6 +3,7 @@
 import json
 import signal
 from collections import Counter
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
@@ -190,11 +191,10 @@ def init(folder: str) -> None:
 @click.option("--from", "source", metavar="PATH", help="A folder, an archive or a mirror's URL.")
 def data(name: str, source: str | None) -> None:
     """Download, verify and prepare the dataset NAME, such as delicious, in data/cache."""
-    from gpunb.experiments.catalogue import DATASETS  # It is slow to import.
-
-    if name.lower() not in DATASETS:
-        raise InputError(f"No dataset is called {name!r}. {suggest(name, DATASETS)}")
-    click.echo(DATASETS[name.lower()](source))
+    datasets = entry_points(group="gpunb.datasets")
+    if name.lower() not in datasets.names:
+        raise InputError(f"No dataset is called {name!r}. {suggest(name, sorted(datasets.names))}")
+    click.echo(datasets[name.lower()].load()(source))
 
 
 @main.command()

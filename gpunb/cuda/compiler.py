@@ -7,23 +7,41 @@ from pathlib import Path
 from typing import Any
 
 OPTIONS = ("--std=c++17",)
-_LOCAL_INCLUDE = re.compile(r'^#include "([^"]+)"$', re.MULTILINE)
+LOCAL_INCLUDE = re.compile(r'^#include "([^"]+)"$', re.MULTILINE)
 
 
 def source_text(path: Path, **defines: int) -> str:
-    """The file with its defines and local headers written in.
+    """The file with its defines and local headers written in, each header once.
 
     CuPy keys its disk cache on this text, so an edited header must be part of it.
     """
-    body = _LOCAL_INCLUDE.sub(
-        lambda include: source_text(path.parent / include[1]), path.read_text(encoding="utf-8")
-    )
-    return "".join(f"#define {name} {value}\n" for name, value in defines.items()) + body
+    included: set[Path] = set()
+
+    def expanded(file: Path) -> str:
+        if file in included:
+            return ""
+        included.add(file)
+        text = file.read_text(encoding="utf-8").replace("#pragma once\n", "")
+        return LOCAL_INCLUDE.sub(lambda name: expanded((file.parent / name[1]).resolve()), text)
+
+    return "".join(f"#define {name} {value}\n" for name, value in defines.items()) + expanded(path)
 
 
 @functools.cache
 def load_module(path: Path, *flags: str, **defines: int) -> Any:
-    """A `cupy.RawModule`, which compiles itself for each device on first use."""
+    """Load a `.cu` file, with the headers that it includes in quotes.
+
+    Args:
+        path: The file.
+        flags: More options for NVRTC.
+        defines: Macros and their values.
+
+    Returns:
+        A `cupy.RawModule`, which compiles itself for each device on first use.
+
+    Example:
+        >>> copy = load_module(Path("copy.cu"), TILE=64).get_function("copy")
+    """
     import cupy
 
     return cupy.RawModule(code=source_text(path, **defines), options=(*OPTIONS, *flags))

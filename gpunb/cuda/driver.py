@@ -1,5 +1,6 @@
 """The few driver services that CuPy does not wrap."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,3 +27,13 @@ def mapped_zeros(count: int, dtype: DTypeLike) -> np.ndarray:
     array = np.frombuffer(memory, dtype, count)
     array[:] = 0
     return array
+
+
+def capture_graph(stream: Any, launch: Callable[[], object]) -> Any:
+    """The launches that `launch` makes on `stream`, as a CUDA graph. None of them runs yet."""
+    stream.begin_capture()
+    try:
+        launch()
+    finally:
+        graph = stream.end_capture()
+    return graph

@@ -30,6 +30,15 @@ def spin(seconds: float) -> None:
     _kernel("spin")(_ONE, _ONE, (np.uint64(round(duration * 1e9)),))
 
 
+def scrambled_words(count: int, first: int = 0) -> Any:
+    """A buffer on the card that is not zeros, which a card can move faster than real data."""
+    import cupy
+
+    words = cupy.arange(first, first + count, dtype=np.uint32)
+    words *= np.uint32(2654435761)
+    return words
+
+
 class Blocker:
     """Holds a stream while the host queues work behind it, but never past a time limit."""
 
@@ -55,9 +64,7 @@ class Reader:
     def __init__(self, size: int) -> None:
         import cupy
 
-        # Scrambled, because a card can move zeros faster than real data.
-        self.words = cupy.arange(size // 16 * 4, dtype=np.uint32)
-        self.words *= np.uint32(2654435761)
+        self.words = scrambled_words(size // 16 * 4)
         self.checksum = cupy.zeros(1, np.uint32)
         attributes = cupy.cuda.Device().attributes
         resident = attributes["MultiProcessorCount"] * attributes["MaxThreadsPerMultiProcessor"]

@@ -1,5 +1,7 @@
 // When and where a thread is running.
 
+#pragma once
+
 typedef unsigned long long u64;
 
 __device__ __forceinline__ u64 nanoseconds() {

@@ -9,9 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-# `gpunb run` describes the case here, as JSON: its name, repeat, variant, source hash and
-# parameter names, and under "uses" a file in which to list what the run depends on.
-CASE_VARIABLE = "GPUNB_CASE"
+from gpunb.files import CASE_VARIABLE
+
 # papermill heads the cell that it injects with this, and so do our parameters cells.
 _PARAMETERS_HEADING = "# Parameters"
 _CONVERSIONS = {"int", "float", "list", "range", "tuple"}

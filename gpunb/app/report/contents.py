@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 
 from gpunb.app import summary
-from gpunb.app.glance import glance
 from gpunb.app.report.blocks import Block, Charts, Heading, Table, Text
 from gpunb.app.report.results import as_table, result_blocks
 from gpunb.display import counted, labelled
@@ -29,7 +28,7 @@ def blocks_of(runs: Runs, with_charts: bool) -> Iterator[Block]:
     passed = f"{checks['ok'].sum():,} of {counted(len(checks), 'check')} passed."
     yield Heading("gpunb report", 1)
     yield Text(f"{runs.describe()[0]}. {passed} All figures come from stored records.")
-    for device, table in glance(runs):
+    for device, table in summary.first_tables(runs):
         yield Heading(device, 3)
         yield as_table(table)
     if runs.problems:
@@ -46,7 +45,7 @@ def blocks_of(runs: Runs, with_charts: bool) -> Iterator[Block]:
     sections = summary.sections(runs, summary.MOST_CHARTS * with_charts)
     for section in sections[: summary.MOST_SECTIONS]:
         yield Heading(section.title, 2)
-        yield Text(section.span)
+        yield Text(f"{section.span} {section.faults}")
         yield from _conditions(section.runs.records)
         for title, table in section.tables:
             yield Heading(title, 3)

@@ -16,9 +16,8 @@ import psutil
 from gpunb.app.running import supervisor
 from gpunb.app.running.case import Attempt, Case, Place, Variant
 from gpunb.errors import InputError
-from gpunb.files import RUNS_VARIABLE
+from gpunb.files import CASE_VARIABLE, RUNS_VARIABLE
 from gpunb.inputs.notebooks import Notebook, error_of, read_notebook
-from gpunb.record.kernel import CASE_VARIABLE
 
 USES = "uses.jsonl"
 _TICK_SECONDS = 0.5

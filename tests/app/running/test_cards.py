@@ -1,3 +1,4 @@
+import os
 import secrets
 import subprocess
 
@@ -7,7 +8,8 @@ import gpunb
 from gpunb.app.running import cards
 from gpunb.device import Device
 
-UNIQUE = secrets.token_hex(4)  # Locks are for the whole machine.
+# Locks are for the whole machine, but pytest's workers must agree on the tests' names.
+UNIQUE = os.environ.get("PYTEST_XDIST_TESTRUNUID", secrets.token_hex(4))[:8]
 CARDS = (
     Device("gpu", "A", 0, f"GPU-12aa{UNIQUE}"),
     Device("gpu", "B", 1, f"GPU-12bb{UNIQUE}"),

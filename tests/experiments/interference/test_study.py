@@ -4,9 +4,9 @@ import pytest
 
 import gpunb
 from gpunb import charts
+from gpunb.app.summary.declared import Presenter
 from gpunb.device import resolve_device
 from gpunb.errors import InputError
-from gpunb.experiments import catalogue
 from gpunb.experiments.interference.kernels.disassembly import CLAIMS
 from gpunb.experiments.interference.kernels.stress import STAMP, Sizes, Stress
 from gpunb.experiments.interference.study import designs, samples, scoring, trial, zoo
@@ -206,9 +206,9 @@ def test_every_experiment_runs_and_is_summarised_from_its_record(pretend, monkey
     assert set(together.query("study == 'l1'")["common_sms"]) == {8}
     ordered = together.query("study != 'matmul'")
     assert ((ordered["a_start"] == 0) == (ordered["mode"] == "a first")).all()
-    drawn = list(catalogue.charts_for("interference", 1, runs))
+    drawn = list(Presenter(runs).charts())
     assert len(drawn) == 10 and "makespan" in charts.to_svg(charts.specification(drawn[6]))
-    ((_, findings),) = catalogue.tables_for("interference", 1, runs, 9)
+    ((_, findings),) = Presenter(runs).tables(9)
     assert findings["study"].tolist() == list(designs.DESIGNS)
 
 
@@ -240,7 +240,7 @@ def test_a_zoo_is_scored_from_its_record(pretend):
     assert gains["measured"].tolist() == [1.8, 1, 0.75]
     text = scoring.reading(predicted, profiles)
     assert "Over 3 pairs of kernels" in text and "1 of 3 pairs" in text and "<a>" not in text
-    for chart in catalogue.charts_for("interference", 1, runs):
+    for chart in Presenter(runs).charts():
         assert "simulated" in charts.to_svg(charts.specification(chart))
 
 

@@ -5,7 +5,7 @@ import pytest
 
 import gpunb
 from gpunb import charts
-from gpunb.experiments import catalogue
+from gpunb.app.summary.declared import Presenter
 from gpunb.experiments.scheduling import simulate, timeline
 from gpunb.experiments.scheduling.presets import H100, OLDER, PRESETS
 from gpunb.experiments.scheduling.study import answers, questions, trial
@@ -81,11 +81,11 @@ def test_a_run_is_summarised_from_its_record(pretend):
     run.add("starts", trial.run_trial(card, H100, 2, seed=99))
     runs = gpunb.load_runs(run.finish().path)
     assert len(cases_in(runs)[MINE].measured) == 2
-    drawn = list(catalogue.charts_for("scheduling", 1, runs))
+    drawn = list(Presenter(runs).charts())
     titles = ["2 random scenarios", "Which block went where", "Your scenario"]
     for chart, title in zip(drawn, titles, strict=True):
         assert title in charts.to_svg(charts.specification(chart))
-    (_, tests), (_, shares) = catalogue.tables_for("scheduling", 1, runs, 9)
+    (_, tests), (_, shares) = Presenter(runs).tables(9)
     assert tests["older_cards"].tolist() == [answers.EXPLAINED] and len(shares) == 4
 
 

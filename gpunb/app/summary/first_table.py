@@ -7,8 +7,8 @@ from itertools import islice
 import pandas as pd
 
 from gpunb.app.running.folder import failure_named
+from gpunb.app.summary.declared import Presenter
 from gpunb.display import counted, one_line
-from gpunb.experiments.catalogue import headline_for
 from gpunb.record import Runs
 from gpunb.record.format import Record
 
@@ -18,7 +18,7 @@ _COLUMNS = ["experiment", "result", "seconds", "what", "figure", "against"]
 _LONGEST_CELL = 80
 
 
-def glance(runs: Runs) -> Iterator[tuple[str, pd.DataFrame]]:
+def first_tables(runs: Runs) -> Iterator[tuple[str, pd.DataFrame]]:
     """A table for each model of device, GPUs first. What left no record comes before them."""
     if len(lost := _without_record(runs)):
         yield WITHOUT_RECORD, lost.head(MOST_EXPERIMENTS)
@@ -51,9 +51,11 @@ def _row(name: str, records: list[Record]) -> list[str]:
     if complete:
         protocol, last = max(record["protocol"] for record in complete), complete[-1]
         alike = Runs([record for record in complete if record["protocol"] == protocol])
-        what, figure, against, source = headline_for(last["experiment"], protocol, alike)
+        presenter = Presenter(alike)
+        what, figure, against, source = presenter.headline()
         origin = "" if source in ("", last["device"]["kind"]) else f" ({source})"
         figures = [one_line(what, _LONGEST_CELL) + origin, figure, against]
+        figures[0] = " ".join([figures[0], *presenter.notes]).strip()
     return [name, result, f"{sum(record['seconds'] for record in records):,.0f}", *figures]
 
 

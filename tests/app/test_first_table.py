@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import gpunb
-from gpunb.app.glance import WITHOUT_RECORD, glance
+from gpunb.app.summary.first_table import WITHOUT_RECORD, first_tables
 from gpunb.record import Runs
 
 
@@ -15,15 +15,13 @@ def timed(name, seconds):
 
 def test_each_experiment_of_the_reference_stands_beside_a_peer(project):
     runs = gpunb.load_runs(project / "data/reference/h100", lean=True)
-    ((title, table),) = glance(runs)
+    ((title, table),) = first_tables(runs)
     rows = table.set_index("experiment")
     assert title == "GPU: NVIDIA H100 80GB HBM3"
-    assert set(rows.index) == {path.stem for path in project.glob("notebooks/*.ipynb")} - {
-        "summary"
-    }
     assert rows["result"].str.endswith("passed").all()
     peers = {
         "boosting": "Py-Boost",
+        "comparison_quality": "",
         "interference": "always",
         "retrieval": "PyTorch",
         "retrieval_realtime": "PyTorch",
@@ -48,7 +46,7 @@ def test_failures_come_first_and_give_no_figure(runs_folder):
         "boosting-small-20260101T000000-0123abcd.failed.ipynb": "the kernel died",
         "cut.json": "cut short",
     }
-    (heading, lost), (_, table) = glance(Runs([*passed, failed], problems))
+    (heading, lost), (_, table) = first_tables(Runs([*passed, failed], problems))
     assert heading == WITHOUT_RECORD
     assert lost.to_numpy().tolist() == [["boosting", "1 file FAILED"], ["", "1 file unreadable"]]
     assert table[["experiment", "result", "what", "figure"]].to_numpy().tolist() == [
@@ -59,14 +57,14 @@ def test_failures_come_first_and_give_no_figure(runs_folder):
 
 def test_a_users_experiment_may_share_a_name_with_ours(project):
     for notebook in project.glob("notebooks/*.ipynb"):
-        ((_, table),) = glance(Runs([timed(notebook.stem, 3e-6)]))
+        ((_, table),) = first_tables(Runs([timed(notebook.stem, 3e-6)]))
         assert table["figure"].item() == "3.00 µs"
 
 
 def test_a_figure_from_elsewhere_says_so():
     run = gpunb.start_run("mine", device="cpu")
     run.add("time", gpunb.Measurement(np.array([1.0]), "wall", "published", "A100"))
-    ((_, table),) = glance(Runs([run.finish().record]))
+    ((_, table),) = first_tables(Runs([run.finish().record]))
     assert table[["result", "what"]].to_numpy().tolist() == [
         ["1 run without checks", "time (published)"]
     ]
@@ -79,17 +77,17 @@ def test_a_figure_from_elsewhere_says_so():
 def test_a_run_without_its_trial_still_has_a_figure(project, name, without, figure):
     (record,) = gpunb.load_runs(project / f"data/reference/h100/{name}.json.gz").records
     results = [entry for entry in record["results"] if entry["name"] != without]
-    ((_, table),) = glance(Runs([record | {"results": results}]))
+    ((_, table),) = first_tables(Runs([record | {"results": results}]))
     assert table["figure"].item().endswith(figure)
 
 
 def test_a_case_that_fails_after_its_run_has_finished_has_not_passed():
     record = timed("mine", 1e-3)
-    ((_, table),) = glance(Runs([record], {f"mine-{record['run_id']}.failed.ipynb": "1 / 0"}))
+    ((_, table),) = first_tables(Runs([record], {f"mine-{record['run_id']}.failed.ipynb": "1 / 0"}))
     assert table["result"].item() == "1 of 1 run FAILED"
 
 
 def test_every_repeat_counts_towards_the_deadlines(project):
     (file,) = project.glob("data/reference/h100/retrieval_realtime-voice_demo-*")
-    ((_, table),) = glance(Runs(gpunb.load_runs(file).records * 2))
+    ((_, table),) = first_tables(Runs(gpunb.load_runs(file).records * 2))
     assert table["figure"].item().endswith("2 of 2 loops on time")

@@ -1,16 +1,20 @@
 """What the summary notebook shows of any set of runs."""
 
+import functools
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import altair as alt
 import pandas as pd
 
+from gpunb.app.summary.declared import Presenter
+from gpunb.app.summary.first_table import first_tables
 from gpunb.display import counted, markdown_text
-from gpunb.experiments.catalogue import charts_for, tables_for
 from gpunb.files import runs_folder
 from gpunb.record import Runs, load_runs
+
+__all__ = ["check_counts", "first_tables", "gather", "sections"]
 
 # Drawing takes a fifth of a second a chart, so these bound its time however many runs there are.
 MOST_CHARTS = 60
@@ -25,15 +29,20 @@ class Section:
     charts: list[alt.TopLevelMixin] = field(default_factory=list)
     has_more: bool = True  # charts than there is room for
 
-    def draw(self) -> Iterator[alt.TopLevelMixin]:
-        first = self.runs.records[0]
-        return charts_for(first["experiment"], first["protocol"], self.runs)
+    @functools.cached_property
+    def presenter(self) -> Presenter:
+        return Presenter(self.runs)
 
-    @property
+    @functools.cached_property
     def tables(self) -> list[tuple[str, pd.DataFrame]]:
         """What the experiment makes of its runs together, such as means over folds."""
-        first = self.runs.records[0]
-        return tables_for(first["experiment"], first["protocol"], self.runs, MOST_TABLES)
+        return self.presenter.tables(MOST_TABLES)
+
+    @property
+    def faults(self) -> str:
+        """What kept any of its tables or charts from being made."""
+        _ = self.tables
+        return " ".join(self.presenter.notes)
 
     @property
     def span(self) -> str:
@@ -51,7 +60,8 @@ class Section:
     @property
     def heading(self) -> str:
         """In Markdown."""
-        return f"### {markdown_text(self.title)}\n\n{markdown_text(f'{self.span} {self.omission}')}"
+        remarks = f"{self.span} {self.omission} {self.faults}"
+        return f"### {markdown_text(self.title)}\n\n{markdown_text(remarks)}"
 
 
 def gather(paths: Sequence[str]) -> Runs:
@@ -89,7 +99,7 @@ def sections(runs: Runs, most_charts: int = MOST_CHARTS) -> list[Section]:
 
 def _deal_charts(sections: list[Section], room: int) -> None:
     """In turns, so that the room which one section does not need goes to the others."""
-    turns = deque((section, section.draw()) for section in sections)
+    turns = deque((section, section.presenter.charts()) for section in sections)
     while turns:
         section, charts = turns.popleft()
         if (chart := next(charts, None)) is None:

@@ -1,4 +1,4 @@
-"""Plain charts for an experiment that has none of its own."""
+"""The headline and the charts of an experiment that declares none of its own."""
 
 from collections.abc import Iterator
 
@@ -6,12 +6,30 @@ import altair as alt
 import pandas as pd
 
 from gpunb import charts
+from gpunb.display import quantity
+from gpunb.presentation import Headline, time_beside
 from gpunb.record import Runs
 
 MOST_ROWS = 40
 
 
-def default_charts(runs: Runs) -> Iterator[alt.TopLevelMixin]:
+def plain_headline(runs: Runs) -> Headline:
+    """The last comparison, or else the last measurement."""
+    for kind in ("comparison", "measurement"):
+        for record in reversed(runs.records):
+            if entries := [entry for entry in record["results"] if entry["kind"] == kind]:
+                entry = entries[-1]
+                row = Runs([record | {"results": [entry]}]).table(entry["name"]).iloc[0]
+                axes = (f"{name}={value}" for name, value in entry["axes"].items())
+                what, figure = ", ".join([entry["name"], *axes]), quantity(row["median"], "s")
+                if kind == "measurement":
+                    return Headline(what, figure, "", row["source"])
+                against = time_beside("base", row["base_median"], row["median"])
+                return Headline(what, f"{figure}, {row['verdict']}", against, row["source"])
+    return Headline("" if runs.names() else "nothing was measured on this device")
+
+
+def plain_charts(runs: Runs) -> Iterator[alt.TopLevelMixin]:
     """For each table and source, the median time, or else the last measured column, by its axes."""
     differences = runs.settings()  # Runs that differ in these did different work.
     settings = dict(zip(differences.index, _labels(differences), strict=True))
@@ -20,8 +38,8 @@ def default_charts(runs: Runs) -> Iterator[alt.TopLevelMixin]:
         axes = list(dict.fromkeys(axis for entry in entries for axis in entry["axes"]))
         timed = any(entry["kind"] != "table" for entry in entries)
         for _, table in runs.table(name).groupby("source"):
-            quantity, keys = ("median", ["mode"]) if timed else _roles(table, axes)
-            if not quantity or (amounts := _numbers(table[quantity])).isna().all():
+            measured, keys = ("median", ["mode"]) if timed else _roles(table, axes)
+            if not measured or (amounts := _numbers(table[measured])).isna().all():
                 continue
             columns = [key for key in dict.fromkeys(axes + keys) if key in table]
             texts = table[columns].astype(object).map(str)
@@ -34,19 +52,19 @@ def default_charts(runs: Runs) -> Iterator[alt.TopLevelMixin]:
             medians = (
                 (amounts * (1e6 if timed else 1)).groupby(pd.Index(labels), sort=False).median()
             )
-            yield _dots(name, table, medians, "median time (µs)" if timed else quantity)
+            yield _dots(name, table, medians, "median time (µs)" if timed else measured)
 
 
 def _roles(table: pd.DataFrame, axes: list[str]) -> tuple[str | None, list[str]]:
     """The column to draw, and those that label it. Fractions are mostly measured, not chosen."""
     numeric = [column for column in table.select_dtypes("number") if column not in axes]
     floats = [column for column in numeric if table[column].dtype.kind == "f"]
-    quantity = (floats or numeric or [None])[-1]
-    keys = [column for column in table if column not in (*floats, quantity, "run_id")]
+    measured = (floats or numeric or [None])[-1]
+    keys = [column for column in table if column not in (*floats, measured, "run_id")]
     for column in floats[:-1]:  # Such as a learning rate, if nothing else tells rows apart.
         if table[["run_id", *keys]].astype(str).duplicated().any():
             keys.append(column)
-    return quantity, keys
+    return measured, keys
 
 
 def _numbers(column: pd.Series) -> pd.Series:

@@ -1,0 +1,96 @@
+"""Finds the presentation that an experiment declares, and keeps its faults from costing a page."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+from importlib.metadata import EntryPoint, entry_points
+from itertools import islice
+
+import altair as alt
+import pandas as pd
+
+from gpunb.app.summary.plain import plain_charts, plain_headline
+from gpunb.display import one_line
+from gpunb.presentation import ENTRY_POINTS, Headline, Presentation
+from gpunb.record import Runs
+
+RAISE_VARIABLE = "GPUNB_RAISE_FAULTS"  # set by tests, and by whoever wants the traceback
+_LONGEST_FAULT = 200
+
+
+class Presenter:
+    """For complete runs of one experiment and protocol. `notes` say what went wrong."""
+
+    def __init__(self, runs: Runs) -> None:
+        self.notes: list[str] = []
+        self._runs = self._own_runs = runs
+        self._declared = Presentation()
+        with self._noting_faults("The presentation could not be loaded"):
+            self._find_declared()
+
+    def headline(self) -> Headline:
+        if self._declared.headline:
+            with self._noting_faults("The headline could not be worked out"):
+                if headline := self._declared.headline(self._own_runs):
+                    return Headline(*map(str, headline))
+        with self._noting_faults("The last result could not be read"):
+            return plain_headline(self._runs)
+        return Headline("")
+
+    def tables(self, most: int) -> list[tuple[str, pd.DataFrame]]:
+        found = []
+        if self._declared.tables:
+            with self._noting_faults("A table could not be made"):
+                for title, table in islice(self._declared.tables(self._own_runs), most):
+                    found.append((str(title), pd.DataFrame(table)))
+        return found
+
+    def charts(self) -> Iterator[alt.TopLevelMixin]:
+        """The plain ones stand in if the experiment fails before its first."""
+        if self._declared.charts:
+            has_drawn = False
+            with self._noting_faults("A chart could not be made"):
+                for chart in self._declared.charts(self._own_runs):
+                    has_drawn = True
+                    yield chart
+                return
+            if has_drawn:
+                return
+        with self._noting_faults("A plain chart could not be made"):
+            yield from plain_charts(self._runs)
+
+    def _find_declared(self) -> None:
+        """A record's name only chooses among what is installed. It is never imported."""
+        first = self._runs.records[0]
+        if not _installed():
+            self.notes.append("gpunb is not installed, so its charts are plain. Use pip install.")
+        for entry_point in _installed().get(first["experiment"], ()):
+            declared: Presentation = entry_point.load()
+            own = [
+                record
+                for record in self._runs.records
+                if any(e["name"] in (declared.results or [e["name"]]) for e in record["results"])
+            ]
+            if own and declared.protocol == first["protocol"]:
+                self._declared, self._own_runs = declared, Runs(own)
+                return
+
+    @contextlib.contextmanager
+    def _noting_faults(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as fault:  # It may be another package's code, on a stranger's record.
+            if os.environ.get(RAISE_VARIABLE):
+                raise
+            cause = one_line(f"{type(fault).__name__}: {fault}", _LONGEST_FAULT)
+            note = f"{what} ({cause}). Set {RAISE_VARIABLE}=1 to see where."
+            self.notes += [note] * (note not in self.notes)
+
+
+@functools.cache
+def _installed() -> dict[str, list[EntryPoint]]:
+    found: dict[str, list[EntryPoint]] = {}
+    for entry_point in entry_points(group=ENTRY_POINTS):
+        found.setdefault(entry_point.name, []).append(entry_point)
+    return found
