@@ -8,6 +8,20 @@ from gpunb.timing import Measurement, measure
 
 
 def load_ipython_extension(shell: Any) -> None:
+    """Add the magics `%gpu_timeit` and `%%gpu_timeit`. IPython calls this for `%load_ext gpunb`.
+
+    `%gpu_timeit [-m MODE] STATEMENT` times a statement with `measure`. `%%gpu_timeit [-m MODE]
+    [SETUP]` times its cell, running SETUP untimed before every call. MODE is cold (the default),
+    batch or wall. Both return the `Measurement`.
+
+    Args:
+        shell: The IPython shell to add them to.
+
+    Example:
+        >>> %load_ext gpunb
+        >>> result = %gpu_timeit -m batch sum(range(1000))
+    """
+
     def gpu_timeit(line: str, cell: str | None = None, local_ns: Any = None) -> Measurement:
         """Time a statement or a cell with `gpunb.measure`, and return the measurement.
 

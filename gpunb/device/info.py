@@ -1,16 +1,26 @@
-"""A snapshot of the device and the software, as it goes into every record."""
+"""Describes the card, the host and the software, as they go into every record.
 
+Nothing that is gathered about the host identifies a person or a machine.
+"""
+
+import contextlib
 import copy
+import os
+import platform
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from importlib import metadata
 from typing import Any
+
+import psutil
+import pynvml
 
 from gpunb import display
 from gpunb.cuda import driver
-from gpunb.device import host
-from gpunb.device.monitor import Monitor
-from gpunb.device.selection import Device, resolve_device
+from gpunb.device.diagnosis import installed_cupy_builds
+from gpunb.device.selection import Device, cpu_name, resolve_device
 from gpunb.privacy import scrub
+from gpunb.version import __version__
 
 GPU_FIELDS = (
     "uuid",
@@ -37,10 +47,54 @@ GPU_FIELDS = (
     "nvrtc_version",
 )
 
+# NVML has no flag for locked clocks, but gives a user's setting as the reason for them.
+LOCKED_CLOCKS = "application clocks"
+_THROTTLE_REASONS = {
+    0x2: LOCKED_CLOCKS,
+    0x4: "power cap",
+    0x8: "hardware slowdown",
+    0x10: "sync boost",
+    0x20: "software thermal",
+    0x40: "hardware thermal",
+    0x80: "power brake",
+    0x100: "display clocks",
+}
+
+_PACKAGES = (
+    "numpy pandas altair papermill ipykernel nvidia-ml-py cuda-bindings torch triton faiss-cpu"
+)
+
 
 @dataclass(frozen=True, repr=False)
 class DeviceInfo(display.Described):
-    """The fields of `to_dict()` are attributes too."""
+    """What `device_info` found. Every field is always present, and None where it is unknown.
+
+    Attributes:
+        kind: "gpu" or "cpu".
+        name: The device's model.
+        uuid, pci_bus: Which card it is.
+        compute_capability: As text, such as "9.0".
+        sm_count: The number of streaming multiprocessors (SMs).
+        l2_bytes: The size of the L2 cache.
+        memory_physical_bytes, memory_visible_bytes: The card's memory, and the part that CUDA sees.
+        memory_bus_bits, peak_bytes_per_second: The bus's width, and the bandwidth that it implies.
+        sm_clock_hz, sm_clock_max_hz: The SM clock at that moment, and at its highest.
+        memory_clock_hz, memory_clock_max_hz: The same for the memory.
+        power_limit_watts, temperature_celsius: As the driver reports them.
+        throttle_reasons: What was holding the clocks down, such as ["power cap"].
+        mig_enabled: Whether the card is divided by MIG.
+        other_processes: How many other processes were using the card.
+        driver_version, driver_cuda_version: The driver, and the newest CUDA that it runs.
+        runtime_version, nvrtc_version: The CUDA runtime, and the compiler of the kernels.
+        cpu, cpu_count, host_memory_bytes: The host's processor, its usable cores and its memory.
+        system, python: The operating system with its architecture, and Python's version.
+        packages: The versions of the installed packages that can affect a time, by name.
+        problem: Why "auto" fell back to the CPU: a dict of "code", "cause" and "remedy".
+
+    Example:
+        >>> device_info("cpu").sm_count is None
+        True
+    """
 
     _fields: dict[str, Any]
 
@@ -50,9 +104,11 @@ class DeviceInfo(display.Described):
         return self._fields[name]
 
     def to_dict(self) -> dict[str, Any]:
+        """A copy of all the fields, in JSON's types."""
         return copy.deepcopy(self._fields)
 
     def describe(self) -> tuple[str, dict[str, str]]:
+        """The title and the rows of text that a notebook displays."""
         fields = self.to_dict()
         kind, name, problem = fields.pop("kind"), fields.pop("name"), fields.pop("problem")
         rows = {"no GPU because": problem["cause"], "remedy": problem["remedy"]} if problem else {}
@@ -64,21 +120,33 @@ class DeviceInfo(display.Described):
 
 
 def device_info(device: str | Device = "auto") -> DeviceInfo:
-    """Describe a device. Every field is always present, and None where it is unknown."""
+    """Describe a device, its host and the installed software.
+
+    Args:
+        device: "auto" (a GPU if one is usable, otherwise the CPU), "cpu", "gpu", "gpu:1",
+            "gpu:<UUID>" or a `Device`.
+
+    Returns:
+        A `DeviceInfo`, which displays as a table. If "auto" found no usable GPU, its `.problem`
+        says why, and what would mend it.
+
+    Raises:
+        DeviceError: If the GPU asked for cannot be used.
+
+    Example:
+        >>> device_info("cpu").kind
+        'cpu'
+    """
     chosen = resolve_device(device)
     fields: dict[str, Any] = {"kind": chosen.kind, "name": chosen.name}
     fields |= dict.fromkeys(GPU_FIELDS)
     if chosen.is_gpu:
         with chosen.use():
             fields |= _describe_card(chosen)
-    fields |= host.describe_host()
-    fields["packages"] = host.package_versions()
+    fields |= _describe_host()
+    fields["packages"] = _package_versions()
     fields["problem"] = scrub(asdict(chosen.problem)) if chosen.problem else None
     return DeviceInfo(fields)
-
-
-def monitor_for(card: Device) -> Monitor:
-    return Monitor(card.uuid, card.xp.cuda.Device(card.ordinal).pci_bus_id)
 
 
 def _describe_card(card: Device) -> dict[str, Any]:
@@ -118,3 +186,99 @@ def _or_none(query: Callable[[], Any]) -> Any:
         return query()
     except RuntimeError:
         return None
+
+
+def _ask(function: str, *arguments: Any) -> Any:
+    try:
+        return getattr(pynvml, function)(*arguments)
+    except (pynvml.NVMLError, AttributeError):
+        return None
+
+
+def _scaled(value: float | None, factor: float) -> float | None:
+    return None if value is None else value * factor
+
+
+class Monitor:
+    """Asks NVML about one card. Whatever the driver refuses to tell is None.
+
+    The card is found by its UUID or its bus, since NVML numbers cards differently from CUDA.
+    """
+
+    def __init__(self, uuid: str | None, pci_bus: str) -> None:
+        _ask("nvmlInit")
+        self._handle = _ask("nvmlDeviceGetHandleByUUID", uuid)
+        if self._handle is None:  # A MIG slice has a UUID of its own.
+            self._handle = _ask("nvmlDeviceGetHandleByPciBusId", pci_bus)
+
+    def _get(self, field: str, *arguments: Any) -> Any:
+        if self._handle is None:
+            return None
+        return _ask(f"nvmlDeviceGet{field}", self._handle, *arguments)
+
+    def sm_clock(self) -> float | None:
+        return _scaled(self._get("ClockInfo", pynvml.NVML_CLOCK_SM), 1e6)
+
+    def max_sm_clock(self) -> float | None:
+        return _scaled(self._get("MaxClockInfo", pynvml.NVML_CLOCK_SM), 1e6)
+
+    def utilisation(self) -> float | None:
+        """As nvidia-smi shows it: the share of the last moments in which any kernel ran."""
+        rates = self._get("UtilizationRates")
+        return None if rates is None else rates.gpu / 100
+
+    def throttle_reasons(self) -> list[str] | None:
+        mask = self._get("CurrentClocksEventReasons")
+        if mask is None:  # The same query, under its name before driver 535.
+            mask = self._get("CurrentClocksThrottleReasons")
+        if mask is None:
+            return None
+        return [reason for bit, reason in _THROTTLE_REASONS.items() if mask & bit]
+
+    def other_processes(self) -> int | None:
+        """How many other processes use the card. This one must hold a context on it."""
+        compute = self._get("ComputeRunningProcesses")
+        if compute is None:
+            return None
+        pids = {process.pid for process in compute + (self._get("GraphicsRunningProcesses") or [])}
+        # Not by pid: in a container NVML lists this process under the host's pid, or not at all.
+        return len(pids) - 1 if pids else None
+
+    def describe(self) -> dict[str, object]:
+        memory, mig = self._get("MemoryInfo"), self._get("MigMode")
+        return {
+            "memory_physical_bytes": None if memory is None else memory.total,
+            "sm_clock_hz": self.sm_clock(),
+            "sm_clock_max_hz": self.max_sm_clock(),
+            "memory_clock_hz": _scaled(self._get("ClockInfo", pynvml.NVML_CLOCK_MEM), 1e6),
+            "memory_clock_max_hz": _scaled(self._get("MaxClockInfo", pynvml.NVML_CLOCK_MEM), 1e6),
+            "power_limit_watts": _scaled(self._get("EnforcedPowerLimit"), 1e-3),
+            "temperature_celsius": self._get("Temperature", pynvml.NVML_TEMPERATURE_GPU),
+            "throttle_reasons": self.throttle_reasons(),
+            "mig_enabled": None if mig is None else bool(mig[0]),
+            "other_processes": self.other_processes(),
+            "driver_version": _ask("nvmlSystemGetDriverVersion"),
+        }
+
+
+def _describe_host() -> dict[str, object]:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return {
+        "cpu": cpu_name(),
+        "cpu_count": usable,
+        "host_memory_bytes": psutil.virtual_memory().total,
+        "system": f"{platform.system()} {platform.machine()}",
+        "python": platform.python_version(),
+    }
+
+
+def _package_versions() -> dict[str, str]:
+    versions = {"gpunb": __version__}
+    for name in (*installed_cupy_builds(), *_PACKAGES.split()):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions[name] = metadata.version(name)
+    return versions
+
+
+def monitor_for(card: Device) -> Monitor:
+    return Monitor(card.uuid, card.xp.cuda.Device(card.ordinal).pci_bus_id)

@@ -1,9 +1,11 @@
-"""A device's free memory: how much there is, an estimate set beside it, and getting more."""
+"""A device's memory: how much is free, how much a call takes, and how to get some back."""
 
 import gc
 import math
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import psutil
 
@@ -13,7 +15,7 @@ from gpunb.display import Described, byte_size
 
 @dataclass(frozen=True, repr=False)
 class MemoryEstimate(Described):
-    """Bytes."""
+    """The bytes that some work will need, part by part, beside the bytes that are available."""
 
     device: str
     parts: dict[str, int]
@@ -31,6 +33,7 @@ class MemoryEstimate(Described):
 
 
 def free_bytes(device: Device) -> int:
+    """The memory that can still be allocated on the device."""
     with device.use():
         return free_gpu_bytes() if device.is_gpu else psutil.virtual_memory().available
 
@@ -45,9 +48,57 @@ def free_gpu_bytes() -> int:
 
 
 def release_memory(device: Device) -> None:
-    """Each library's cache would otherwise keep what it has freed from the other."""
+    """Hand back the memory that CuPy and PyTorch have cached, so that either can use it."""
     gc.collect()
     if device.is_gpu:
         device.xp.get_default_memory_pool().free_all_blocks()
         if torch := sys.modules.get("torch"):
             torch.cuda.empty_cache()
+
+
+def peak_gpu_memory(fn: Callable[[], object], ordinal: int) -> int:
+    """The most bytes that one call holds beyond what was held before it."""
+    if not (torch := _torch_on_gpu()):
+        return _watch_cupy(fn).peak
+    torch.cuda.reset_peak_memory_stats(ordinal)
+    before = torch.cuda.memory_allocated(ordinal)
+    return _watch_cupy(fn).peak + torch.cuda.max_memory_allocated(ordinal) - before
+
+
+def held_gpu_memory(ordinal: int) -> int:
+    """The bytes of the arrays and tensors that exist now. `ordinal` must be the current card."""
+    import cupy
+
+    torch = _torch_on_gpu()
+    tensors = torch.cuda.memory_allocated(ordinal) if torch else 0
+    return cupy.get_default_memory_pool().used_bytes() + tensors
+
+
+def count_gpu_allocations(fn: Callable[[], object]) -> int:
+    """How often one call asks CuPy for GPU memory, even if the pool had it ready."""
+    return _watch_cupy(fn).allocations
+
+
+def _torch_on_gpu() -> Any:
+    torch = sys.modules.get("torch")
+    return torch if torch and torch.cuda.is_initialized() else None
+
+
+def _watch_cupy(fn: Callable[[], object]) -> Any:
+    import cupy
+
+    class Counter(cupy.cuda.MemoryHook):
+        name = "gpunb"
+        allocations = held = peak = 0
+
+        def malloc_postprocess(self, mem_size: int, **_: int) -> None:
+            self.allocations += 1
+            self.held += mem_size
+            self.peak = max(self.peak, self.held)
+
+        def free_postprocess(self, mem_size: int, **_: int) -> None:
+            self.held -= mem_size
+
+    with Counter() as counter:
+        fn()
+    return counter

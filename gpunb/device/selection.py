@@ -3,16 +3,18 @@
 import contextlib
 import ctypes
 import functools
+import importlib.util
+import platform
 import re
 import uuid
 import warnings
 from dataclasses import dataclass
+from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
 import numpy as np
 
-from gpunb.device import host
 from gpunb.device.diagnosis import Problem, card_problem, diagnose, driver_library, inspect_stack
 from gpunb.errors import DeviceError
 
@@ -22,16 +24,35 @@ _CAPABILITY_ATTRIBUTES = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJO
 
 @dataclass(frozen=True)
 class Device:
+    """A GPU or the CPU, as `resolve_device` chose it. Every `device` argument accepts one.
+
+    Attributes:
+        kind: "gpu" or "cpu".
+        name: The model, such as "NVIDIA H100 80GB HBM3".
+        ordinal: The card's number in CUDA, among the cards that this process can see.
+        uuid: The card's UUID, which starts with "GPU-". None for the CPU.
+        capability: The card's compute capability, such as (9, 0).
+        problem: Why "auto" fell back to the CPU, with `.code`, `.cause` and `.remedy`; or None.
+        is_slice: Whether it is a slice of a card that MIG divides.
+
+    Example:
+        >>> card = resolve_device("auto")
+        >>> with card.use():
+        ...     x = card.xp.ones(1000)
+        ...     card.synchronize()
+    """
+
     kind: Literal["cpu", "gpu"]
     name: str
     ordinal: int = 0
     uuid: str | None = None
     capability: tuple[int, int] = (0, 0)
-    problem: Problem | None = None  # why "auto" took the CPU
-    is_slice: bool = False  # of a card that MIG divides
+    problem: Problem | None = None
+    is_slice: bool = False
 
     @property
     def is_gpu(self) -> bool:
+        """Whether it is a GPU."""
         return self.kind == "gpu"
 
     @property
@@ -44,11 +65,26 @@ class Device:
         return cupy
 
     def use(self) -> contextlib.AbstractContextManager[Any]:
-        """Make this the current device, for a `with` block."""
+        """Make this the current CUDA device for a `with` block. For the CPU it does nothing.
+
+        Returns:
+            A context manager, which restores the previous device on leaving.
+
+        Example:
+            >>> card = resolve_device("auto")
+            >>> with card.use():
+            ...     x = card.xp.ones(1000)
+        """
         return self.xp.cuda.Device(self.ordinal) if self.is_gpu else contextlib.nullcontext()
 
     def synchronize(self) -> None:
-        """Wait until it has done everything that is queued. It must be the current device."""
+        """Wait until all queued work is done. Call it within `use()`. The CPU has none to wait for.
+
+        Example:
+            >>> card = resolve_device("auto")
+            >>> with card.use():
+            ...     card.synchronize()
+        """
         if self.is_gpu:
             self.xp.cuda.runtime.deviceSynchronize()
 
@@ -59,7 +95,25 @@ class Device:
 
 
 def resolve_device(device: "str | Device" = "auto") -> Device:
-    """Accepts "auto", "cpu", "gpu", "gpu:<CUDA ordinal>" and "gpu:<UUID, or its start>"."""
+    """Choose the device that a `device` argument names.
+
+    Args:
+        device: "auto" is CuPy's current GPU if it is usable, and otherwise the CPU, with a warning
+            if a GPU is present. "gpu" insists on that GPU, and "cpu" on the CPU. "gpu:1" names a
+            card by its CUDA ordinal, and "gpu:<UUID>" by its UUID or the start of it. A `Device`
+            is returned as it is.
+
+    Returns:
+        A `Device`.
+
+    Raises:
+        DeviceError: If the text is none of these, or the GPU asked for cannot be used. The message
+            gives the cause and the remedy.
+
+    Example:
+        >>> resolve_device("cpu").xp.__name__
+        'numpy'
+    """
     if isinstance(device, Device):
         return device
     match = re.fullmatch(r"(auto|cpu|gpu)|gpu:(\S+)", str(device).strip().lower())
@@ -68,7 +122,7 @@ def resolve_device(device: "str | Device" = "auto") -> Device:
             f'device must be "auto", "cpu", "gpu", "gpu:1" or "gpu:<UUID>", not {device!r}.'
         )
     if match[1] == "cpu":
-        return Device("cpu", host.cpu_name())
+        return Device("cpu", cpu_name())
     problem = diagnose(inspect_stack())
     if not problem:
         card = choose_card(visible_cards(), match[2] or str(_current_ordinal()))
@@ -79,10 +133,11 @@ def resolve_device(device: "str | Device" = "auto") -> Device:
         raise DeviceError(f'device={device!r} cannot be used. {problem} Or pass device="cpu".')
     if problem.code not in _NO_HARDWARE:
         warnings.warn(f"Using the CPU although a GPU is present. {problem}", stacklevel=3)
-    return Device("cpu", host.cpu_name(), problem=problem)
+    return Device("cpu", cpu_name(), problem=problem)
 
 
 def require_gpu(device: "str | Device", purpose: str) -> Device:
+    """As `resolve_device`, but the CPU raises a `DeviceError` that starts with `purpose`."""
     card = resolve_device(device)
     if not card.is_gpu:
         remedy = card.problem or 'Pass device="gpu".'
@@ -91,11 +146,29 @@ def require_gpu(device: "str | Device", purpose: str) -> Device:
 
 
 def require_whole_card(device: Device, purpose: str) -> None:
+    """Raises a `DeviceError` that starts with `purpose` if the device is a MIG slice."""
     if device.is_slice:
         raise DeviceError(
             f"{purpose} needs a whole card, but {device.name} is a MIG slice, which shares its "
             "clocks and power with others. Choose a card on which MIG is off."
         )
+
+
+def pytorch_has_gpu() -> bool:
+    if not importlib.util.find_spec("torch"):
+        return False
+    import torch
+
+    return bool(torch.cuda.is_available())
+
+
+@functools.cache
+def cpu_name() -> str:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
 
 
 def choose_card(cards: tuple[Device, ...], selector: str) -> Device:

@@ -1,4 +1,8 @@
-"""Times GPU work with CUDA events, queued behind a blocker so that launching is not timed."""
+"""Times GPU work with CUDA events, leaving out the time that it takes to launch.
+
+A one-thread kernel, the blocker, holds the stream while the host queues the events and the work.
+The GPU then runs them with no gaps. A hold has a time limit, so that it cannot hang the card.
+"""
 
 import contextlib
 import functools
@@ -24,7 +28,7 @@ class HoldExpired(RuntimeError):
 
 
 class GpuTimer:
-    """Works on CuPy's current device and stream."""
+    """Times work on CuPy's current device and stream, and on other streams if the driver can."""
 
     def __init__(self) -> None:
         import cupy

@@ -1,5 +1,9 @@
-"""The result of timing one function."""
+"""`measure` and its result, and the two measurements of what a card can do at best."""
 
+import dataclasses
+import inspect
+import statistics
+import time
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,8 +11,22 @@ import numpy as np
 import pandas as pd
 
 from gpunb import display
+from gpunb.cuda.probes import Reader
+from gpunb.device import Device, resolve_device
+from gpunb.device.info import monitor_for
+from gpunb.device.memory import peak_gpu_memory
+from gpunb.device.selection import require_gpu
 from gpunb.display import quantity
-from gpunb.timing.stopping import median_interval
+from gpunb.errors import InputError, real_number, require_functions, suggest
+from gpunb.timing import sampling
+from gpunb.timing.gpu import RESOLUTION, GpuTimer, Work
+from gpunb.timing.sampling import EventSampler, WallSampler, nothing
+
+MODES = ("cold", "batch", "wall")
+_WARM_UP_SHARE = 0.4
+
+_BUFFER_BYTES = 2**32
+_MATRIX_SIZE = 4096
 
 
 def _no_values() -> np.ndarray:
@@ -17,11 +35,37 @@ def _no_values() -> np.ndarray:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Measurement(display.Described):
-    """Seconds per call. It holds observations only; statistics are worked out when asked for."""
+    """The times of one function, as `measure` took them. All times are seconds per call.
 
-    samples: np.ndarray  # in the order taken, less `overhead`
-    mode: str  # the one that was used, which `warnings` explains if it was not the one asked for
-    source: str  # "gpu" or "cpu"
+    It stores observations only. The statistics are worked out when they are asked for.
+
+    Attributes:
+        samples: The times in the order taken, each less `overhead`.
+        mode: "cold", "batch" or "wall". If it is not the mode asked for, the function ran on the
+            CPU or `warnings` says why.
+        source: "gpu" or "cpu": where the work ran.
+        device: That device's name.
+        warnings: Reasons to doubt the result, each with a remedy.
+        calls_per_sample: How many calls ran back to back in each sample.
+        overhead: The time of an empty kernel, which was subtracted. It is 0 for the host's clock.
+        warmup_samples: How many samples were taken and discarded first.
+        stopped_by: What ended the sampling: "precision", "time budget" or "sample limit".
+        host_seconds: The host's time to queue one call, where GPU time was measured.
+        sm_clocks: The SM clock in Hz after each sample. It is empty if the clock is unknown.
+        throttle_reasons: What the driver said was holding the clocks down.
+        throttled_samples: The times that were set aside because the SM clock was low.
+        peak_memory_bytes: The most GPU memory that one call took, if `memory=True` was passed.
+        bytes_moved: The bytes that one call reads and writes, as given to `measure`.
+        flops: The floating-point operations of one call, as given to `measure`.
+
+    Example:
+        >>> Measurement(np.array([0.002, 0.003, 0.007]), "wall", "cpu", "my laptop").median
+        0.003
+    """
+
+    samples: np.ndarray
+    mode: str
+    source: str
     device: str
     warnings: list[str] = field(default_factory=list)
     calls_per_sample: int = 1
@@ -29,7 +73,7 @@ class Measurement(display.Described):
     warmup_samples: int = 0
     stopped_by: str | None = None
     host_seconds: float | None = None
-    sm_clocks: np.ndarray = field(default_factory=_no_values)  # Hz, one for each sample
+    sm_clocks: np.ndarray = field(default_factory=_no_values)
     throttle_reasons: list[str] = field(default_factory=list)
     throttled_samples: np.ndarray = field(default_factory=_no_values)
     peak_memory_bytes: int | None = None
@@ -38,23 +82,31 @@ class Measurement(display.Described):
 
     @property
     def median(self) -> float:
+        """The median of the samples, in seconds."""
         return float(np.median(self.samples))
 
     @property
     def interval(self) -> tuple[float, float]:
-        """A 95% interval for the median within this process."""
-        return median_interval(self.samples)
+        """A 95% interval for the median in this process. Another process can differ by more."""
+        return sampling.median_interval(self.samples)
 
     @property
     def bytes_per_second(self) -> float | None:
+        """The bandwidth at the median time, or None if `bytes_moved` was not given."""
         return None if self.bytes_moved is None else self.bytes_moved / self.median
 
     @property
     def flops_per_second(self) -> float | None:
+        """The arithmetic rate at the median time, or None if `flops` was not given."""
         return None if self.flops is None else self.flops / self.median
 
     def summary(self) -> dict[str, Any]:
-        """One table row. A percentile is NaN until some sample lies beyond it."""
+        """The statistics as one table row.
+
+        Returns:
+            A dict of mode, median, low and high (the interval), mean, p99, count, overhead, the
+            two rates, peak_memory_bytes, warnings and samples. p99 is NaN below 100 samples.
+        """
         count = len(self.samples)
         low, high = self.interval
         return {
@@ -74,9 +126,11 @@ class Measurement(display.Described):
         }
 
     def to_frame(self) -> pd.DataFrame:
+        """`summary()` and the source, as a DataFrame of one row."""
         return pd.DataFrame([{"source": self.source, **self.summary()}])
 
     def describe(self) -> tuple[str, dict[str, str]]:
+        """The title and the rows of text that a notebook displays."""
         low, high = (quantity(bound, "s") for bound in self.interval)
         calls = f" of {self.calls_per_sample:,} calls" if self.calls_per_sample > 1 else ""
         ending = f", ended by {self.stopped_by}" if self.stopped_by else ""
@@ -100,3 +154,244 @@ class Measurement(display.Described):
         rows |= display.numbered("warning", self.warnings)
         where = f"{self.source.upper()}: {self.device}"
         return f"{quantity(self.median, 's')} median, {self.mode} mode, on {where}", rows
+
+
+@dataclass(frozen=True)
+class _Job:
+    fn: Work
+    setup: Work
+    mode: str
+    precision: float
+    max_time: float
+    throttle_threshold: float
+
+    @property
+    def batches(self) -> bool:
+        """Calls that each need a setup cannot run back to back."""
+        return self.mode == "batch" and self.setup is nothing
+
+
+def measure(
+    fn: Work,
+    *,
+    mode: str = "cold",
+    setup: Work | None = None,
+    device: str | Device = "auto",
+    precision: float = 0.005,
+    max_time: float = 1.0,
+    throttle_threshold: float = sampling.THROTTLE_THRESHOLD,
+    bytes_moved: float | None = None,
+    flops: float | None = None,
+    memory: bool = False,
+) -> Measurement:
+    """Time `fn()`, in seconds per call.
+
+    A function that waits for the GPU is timed by the wall clock, and one that launches nothing is
+    timed as CPU work. The result's `mode`, `source` and `warnings` say what was done.
+
+    Args:
+        fn: A function of no arguments: CuPy, PyTorch, Triton or plain Python. It is called many
+            times. A first call, which may compile and allocate, is not timed.
+        mode: "cold" is the GPU time of one call after the L2 cache is flushed. "batch" is the GPU
+            time per call of up to 100 calls back to back, with a warm cache. "wall" is the host's
+            time from an idle GPU until it is idle again. On a CPU, "cold" is the same as "wall".
+        setup: Runs untimed before every call and its flush, to restore what `fn` changes in place.
+            With it, a batch is a single call.
+        device: "auto" (a GPU if one is usable, otherwise the CPU), "cpu", "gpu", "gpu:1",
+            "gpu:<UUID>" or a `Device`.
+        precision: Sampling stops once the median's 95% interval is within this fraction of it.
+            With 0 it goes on until `max_time`, or 5,000 samples.
+        max_time: The seconds allowed for warm-up and sampling. A slow function overruns this by
+            about four calls.
+        throttle_threshold: Samples taken below this fraction of the top SM clock are moved to
+            `throttled_samples`, unless they are the majority or fewer than 10 would remain.
+        bytes_moved: The bytes that one call reads and writes. It gives `bytes_per_second`.
+        flops: The floating-point operations of one call. It gives `flops_per_second`.
+        memory: Whether to make one more call to find `peak_memory_bytes`, on a GPU. That counts
+            what CuPy's and PyTorch's allocators hand out, and resets PyTorch's peak statistic.
+
+    Returns:
+        A `Measurement`, with `median`, `interval`, `samples` and `warnings`.
+
+    Raises:
+        InputError: If an option is out of range, or `fn` returns a generator or a coroutine.
+        DeviceError: If the GPU asked for cannot be used.
+
+    Example:
+        >>> x = np.ones(100_000)
+        >>> result = measure(lambda: x + x, device="cpu", bytes_moved=3 * x.nbytes)
+        >>> result.median > 0, result.mode
+        (True, 'wall')
+    """
+    require_functions(fn=fn, setup=nothing if setup is None else setup)
+    if mode not in MODES:
+        raise InputError(f"Unknown mode {mode!r}. {suggest(mode, MODES)}")
+    job = _Job(
+        fn,
+        nothing if setup is None else setup,
+        mode,
+        real_number("precision", precision, 0, 1),
+        real_number("max_time", max_time, 0),
+        real_number("throttle_threshold", throttle_threshold, 0),
+    )
+    bytes_moved = None if bytes_moved is None else real_number("bytes_moved", bytes_moved, 0)
+    flops = None if flops is None else real_number("flops", flops, 0)
+    chosen = resolve_device(device)
+    peak = None
+    with chosen.use():
+        job.setup()
+        first = fn()  # Compiles, loads and allocates, outside the budget.
+        if inspect.isgenerator(first) or inspect.iscoroutine(first):
+            first.close()
+            raise InputError(
+                f"fn returns a {type(first).__name__}, whose body a call does not run. "
+                "Time a function that runs it to the end."
+            )
+        del first  # It may hold GPU memory.
+        result = _on_gpu(job, chosen) if chosen.is_gpu else _on_cpu(job)
+        if memory and chosen.is_gpu:
+            job.setup()
+            peak = peak_gpu_memory(fn, chosen.ordinal)
+            chosen.synchronize()
+    return dataclasses.replace(result, bytes_moved=bytes_moved, flops=flops, peak_memory_bytes=peak)
+
+
+def read_bandwidth(*, device: str | Device = "gpu") -> Measurement:
+    """Measure how fast the card can read its memory.
+
+    A kernel that only reads is timed over 4 GiB, or a quarter of the free memory if that is less.
+
+    Args:
+        device: "gpu" for the current card, or "gpu:1", "gpu:<UUID>" or a `Device`.
+
+    Returns:
+        A `Measurement`, whose `bytes_per_second` is the bandwidth.
+
+    Raises:
+        DeviceError: If there is no usable GPU.
+
+    Example:
+        >>> terabytes_per_second = read_bandwidth().bytes_per_second / 1e12
+    """
+    card = require_gpu(device, "Measuring a card's limits")
+    with card.use():
+        reader = Reader(min(_BUFFER_BYTES, card.xp.cuda.runtime.memGetInfo()[0] // 4))
+        return measure(reader, device=card, bytes_moved=reader.words.nbytes)
+
+
+def float32_rate(*, device: str | Device = "gpu") -> Measurement:
+    """Measure how fast the card can do float32 arithmetic, on a 4096 × 4096 cuBLAS product.
+
+    Args:
+        device: "gpu" for the current card, or "gpu:1", "gpu:<UUID>" or a `Device`.
+
+    Returns:
+        A `Measurement`, whose `flops_per_second` is the rate.
+
+    Raises:
+        DeviceError: If there is no usable GPU.
+
+    Example:
+        >>> teraflops = float32_rate().flops_per_second / 1e12
+    """
+    card = require_gpu(device, "Measuring a card's limits")
+    with card.use():
+        values = np.random.default_rng(0).standard_normal((_MATRIX_SIZE, _MATRIX_SIZE), np.float32)
+        matrix = card.xp.asarray(values)
+        return measure(lambda: matrix @ matrix, device=card, flops=2 * _MATRIX_SIZE**3)
+
+
+def _on_cpu(job: _Job, *notes: str) -> Measurement:
+    sampler = WallSampler(job.fn, job.setup)
+    if job.batches:
+        sampler.fill_batch()
+    result = _sample(job, sampler, resolve_device("cpu"), "batch" if job.batches else "wall", notes)
+    if result.median * sampler.calls < 1e-6:
+        result.warnings.append(
+            'Under 1 µs, reading the clock is much of the time. Use mode="batch".'
+        )
+    return result
+
+
+def _on_gpu(job: _Job, card: Device) -> Measurement:
+    timer = GpuTimer()
+    flush = timer.flush_l2 if job.mode == "cold" else nothing
+    notes = []
+    if job.mode != "wall":
+        try:
+            return _with_events(job, card, EventSampler(job.fn, timer, job.setup, flush))
+        except sampling.NoGpuWork:
+            return _on_cpu(
+                job,
+                f"The function launched nothing on {card.name}, so this is host time. "
+                'Pass device="cpu", or the card that it uses.',
+            )
+        except sampling.Unholdable as reason:
+            notes.append(
+                f"The function was timed by the wall clock, host time included, because "
+                f"{reason}. "
+                "For GPU time alone, time only the part that launches work."
+            )
+    sampler = WallSampler(job.fn, job.setup, flush, timer.synchronize)
+    return _sample(job, sampler, card, "wall", tuple(notes))
+
+
+def _with_events(job: _Job, card: Device, sampler: EventSampler) -> Measurement:
+    sampler.try_out(job.batches, patience=job.max_time / 10)
+    result = _sample(job, sampler, card, job.mode, ())
+    host = statistics.median(sampler.host_seconds)
+    doubts = {
+        "The time is too close to an empty kernel's to tell them apart. Give the kernel more "
+        "work.": sampling.near_empty(result.median, result.overhead),
+        f"Each call also keeps the host for {quantity(host, 's')}, which GPU time leaves out. "
+        'Use mode="wall" to include it.': host > max(2 * result.median, 250e-6),
+        f"{sampler.expired} samples were dropped because the function waited for the GPU or "
+        'stalled. Use mode="wall" to include such calls.': sampler.expired > 0,
+        "Only the current stream was timed: following other streams takes a driver for CUDA "
+        '12.5. If the function uses any, use mode="wall".': not sampler.timer.covers_all_streams,
+    }
+    result.warnings.extend(text for text, applies in doubts.items() if applies)
+    return dataclasses.replace(result, host_seconds=host)
+
+
+def _sample(
+    job: _Job, take: WallSampler | EventSampler, device: Device, mode: str, notes: tuple[str, ...]
+) -> Measurement:
+    deadline = time.perf_counter() + job.max_time
+    warmup_samples, levelled = sampling.warm_up(take, _WARM_UP_SHARE * job.max_time)
+    log = sampling.ClockLog(take, monitor_for(device) if device.is_gpu else None)
+    raw, stopped_by = sampling.collect(log, job.precision, deadline - time.perf_counter())
+    # Calibrated last, when the clocks are as they were for the samples.
+    overhead = take.overhead()
+    samples = np.maximum(np.array(raw) - overhead, RESOLUTION if overhead else 1e-12)
+    set_aside, throttle_notes = log.throttled(job.throttle_threshold)
+    return Measurement(
+        samples=samples[~set_aside],
+        mode=mode,
+        source=device.kind,
+        device=device.name,
+        warnings=[*notes, *throttle_notes, *_doubts(np.array(raw)[~set_aside], job, levelled)],
+        calls_per_sample=take.calls,
+        overhead=overhead,
+        warmup_samples=warmup_samples,
+        stopped_by=stopped_by,
+        sm_clocks=sampling.known_clocks(np.array(log.clocks)[~set_aside]),
+        throttle_reasons=sorted(log.reasons),
+        throttled_samples=samples[set_aside],
+    )
+
+
+def _doubts(samples: np.ndarray, job: _Job, levelled: bool) -> list[str]:
+    if len(samples) < sampling.LEAST_SAMPLES:
+        return [f"Only {len(samples)} sample(s) fitted in the time budget. Raise max_time."]
+    doubts = []
+    earlier, later = np.array_split(samples, 2)
+    if sampling.differ(earlier, later, 0.05):
+        change = np.median(later) / np.median(earlier) - 1
+        doubts.append(f"The time drifted by {change:+.0%} while sampling. Look at .samples.")
+    elif not levelled:
+        doubts.append("The times had not levelled off when warm-up ended. Raise max_time.")
+    error = sampling.relative_error(samples)
+    if job.precision and error > 2 * job.precision:
+        doubts.append(f"The median is known only to ±{error:.1%}. Raise max_time.")
+    return doubts

@@ -8,8 +8,7 @@ import pytest
 import gpunb
 from gpunb.device import Device, selection
 from gpunb.device.diagnosis import Stack, card_problem, diagnose
-from gpunb.device.info import GPU_FIELDS
-from gpunb.device.monitor import Monitor
+from gpunb.device.info import GPU_FIELDS, Monitor
 
 HEALTHY = Stack(driver_cuda=12, cupy_builds=("cupy-cuda12x",), cupy_cuda=12)
 CARDS = (

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpunb.timing import stopping
-from gpunb.timing.throttling import ClockLog
+from gpunb.timing import sampling
+from gpunb.timing.sampling import ClockLog
 
 
 class Machine:
@@ -28,14 +28,14 @@ class Machine:
 
 def test_warm_up_outlasts_a_ramp():
     machine = Machine(lambda now: 1e-3 * max(1, 3 - 10 * now))
-    _, levelled = stopping.warm_up(machine.take, 10, machine.clock)
+    _, levelled = sampling.warm_up(machine.take, 10, machine.clock)
     assert levelled
     assert 0.2 < machine.now < 2
 
 
 def test_warm_up_gives_up_on_endless_drift():
     machine = Machine(lambda now: 1e-3 * (1 + 10 * now))
-    assert not stopping.warm_up(machine.take, 1, machine.clock)[1]
+    assert not sampling.warm_up(machine.take, 1, machine.clock)[1]
     assert machine.now < 1.1
 
 
@@ -46,19 +46,19 @@ def test_warm_up_gives_up_on_endless_drift():
 def test_what_ends_sampling(mean, noise, ending):
     rng = np.random.default_rng(0)
     machine = Machine(lambda _: mean * rng.lognormal(0, noise))
-    assert stopping.collect(machine.take, 0.005, 1, machine.clock)[1] == ending
+    assert sampling.collect(machine.take, 0.005, 1, machine.clock)[1] == ending
 
 
 @pytest.mark.parametrize("count", [10, 30, 200])
 def test_the_interval_covers_the_median(count):
     draws = np.random.default_rng(count).exponential(size=(1000, count))
-    covered = [low <= np.log(2) <= high for low, high in map(stopping.median_interval, draws)]
+    covered = [low <= np.log(2) <= high for low, high in map(sampling.median_interval, draws)]
     assert 0.94 <= np.mean(covered) < 1
 
 
 @given(st.lists(st.floats(1e-9, 1e3), min_size=1, max_size=50))
 def test_the_interval_holds_the_sample_median(samples):
-    low, high = stopping.median_interval(samples)
+    low, high = sampling.median_interval(samples)
     assert low <= np.median(samples) <= high
 
 
