@@ -14,11 +14,24 @@ COLUMNS = ["cost", "unit", "noise", "margin"]
 
 @dataclass(frozen=True, init=False, repr=False)
 class Cost(Described):
-    """Such as the time of a whole fit, its memory or its loss. `gpunb compare` judges it.
+    """A single figure of which less is better, such as the time of a whole fit, or its loss.
 
-    unit: "s", "B", or any other text.
-    noise: its relative deviation between reruns, for a side with one run. 0 if it is repeatable.
-    margin: a smaller relative change counts as none. By default, the comparison's own.
+    Record it with `run.add(name, cost)`. `gpunb compare` then calls a lower value FAST and a higher
+    one SLOW, using the `noise` and `margin` of the base. The arguments become attributes.
+
+    Args:
+        value: The figure, which must be above 0.
+        unit: "s" for seconds, "B" for bytes, or any other text.
+        noise: Its relative standard deviation between reruns, which is assumed for a side that
+            has only one run. Give 0 for a figure that repeats exactly.
+        margin: A relative change smaller than this counts as none. None takes the comparison's.
+
+    Raises:
+        InputError: If the value is not above 0, or `noise` or `margin` is outside 0 to 1.
+
+    Example:
+        >>> fit = Cost(12.5, unit="s")
+        >>> loss = Cost(0.031, noise=0, margin=0.001)
     """
 
     value: float
@@ -44,10 +57,12 @@ class Cost(Described):
         )
 
     def to_frame(self) -> pd.DataFrame:
+        """The one-row DataFrame that a record stores: cost, unit, noise and margin."""
         margin = math.nan if self.margin is None else self.margin
         return pd.DataFrame([(self.value, self.unit, self.noise, margin)], columns=COLUMNS)
 
     def describe(self) -> tuple[str, dict[str, str]]:
+        """The title and the rows of text that a notebook displays."""
         return in_unit(self.value, self.unit), {"noise between reruns": f"{self.noise:.1%}"}
 
 

@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from gpunb.device import Device
 from gpunb.device.arrays import to_host
-from gpunb.errors import CheckFailed, InputError, real_number
+from gpunb.errors import CheckFailed, InputError, real_number, require_functions
+from gpunb.timing.gpu import Work
 
 RTOL, ATOL = 1e-5, 1e-8
 
@@ -50,9 +52,65 @@ class Outputs:
 def difference(
     base: Callable[[], Any], new: Callable[[], Any], *, rtol: float = RTOL, atol: float = ATOL
 ) -> str:
-    """Calls both, and says how what they return differs. It is empty if they agree."""
+    """Call two functions once each, and say how their outputs differ.
+
+    This is the check that `compare(..., check=True)` makes, without the timing.
+
+    Args:
+        base: A function of no arguments. It returns arrays or tensors, alone or in tuples, lists
+            and dicts.
+        new: The function that should return the same.
+        rtol: The relative tolerance. NaN never passes, and integers must be equal.
+        atol: The absolute tolerance.
+
+    Returns:
+        An empty string if they agree. Otherwise a sentence that says where they first differ.
+
+    Raises:
+        InputError: If a function returns something other than numbers.
+
+    Example:
+        >>> difference(lambda: np.ones(3), lambda: np.ones(3) + 1e-9)
+        ''
+    """
     # New goes first, so that it cannot pass on what base left in a buffer.
     return Outputs(new()).difference_from(Outputs(base()), rtol, atol)
+
+
+def check_outputs(
+    functions: tuple[Work, Work],
+    setup: Work | None,
+    device: Device,
+    check: bool | Callable[[], Any],
+    tolerances: tuple[float, float],
+) -> list[str]:
+    """Raises `OutputsDiffer` if the base's and the new outputs do. Returns any warnings."""
+    if check is False or check is None:
+        return []
+    if check is not True:
+        require_functions(check=check)
+
+    def outputs(fn: Work) -> Outputs:
+        if setup:
+            setup()
+        result = fn()
+        device.synchronize()
+        if callable(check):
+            result = check()
+            if isinstance(result, bool | np.bool_):
+                raise InputError("check must give the outputs, as in check=lambda: y, not a bool.")
+        return Outputs(result)
+
+    # New goes first, so that it cannot pass on what base left in a buffer.
+    new, base = outputs(functions[1]), outputs(functions[0])
+    if fault := new.difference_from(base, *tolerances):
+        raise OutputsDiffer(fault)
+    if setup or not new.shares_memory(base):
+        return []
+    return [
+        "Both write to one buffer, so values that one leaves unwritten may have passed the check. "
+        "Clear the buffer in setup."
+    ]
 
 
 def _parts(result: Any, place: str) -> Iterator[tuple[str, Any]]:

@@ -57,9 +57,9 @@ class Process:
         centre = float(kept.mean())
         if len(samples) == 1:
             return cls(centre, math.inf, False, clock)
-        tamed = np.clip(samples, kept[0], kept[-1]) / centre
+        clipped = np.clip(samples, kept[0], kept[-1]) / centre
         count = min(_STRETCHES, len(samples))
-        means = tamed[: len(samples) // count * count].reshape(count, -1).mean(axis=1)
+        means = clipped[: len(samples) // count * count].reshape(count, -1).mean(axis=1)
         # Clipped samples vary less than the trimmed mean does.
         error = means.std(ddof=1) / math.sqrt(count) * len(samples) / len(kept)
         tail = float(samples.mean()) / centre
@@ -81,6 +81,7 @@ class Process:
 
 
 def mean_clock(clocks: np.ndarray) -> float | None:
+    """The mean SM clock of a run, or None unless it is known for every sample."""
     return float(clocks.mean()) if len(clocks) and (clocks > 0).all() else None
 
 
@@ -176,10 +177,32 @@ def compare_samples(
     confidence: float = CONFIDENCE,
     noise: float | None = None,
 ) -> Comparison:
-    """Compare two lists of sample arrays, or of measurements, one for each process.
+    """Give a verdict on times that were taken earlier, in one or more processes for each side.
 
-    noise: the relative standard deviation between reruns, for a side that has only one. The
-        default for bare arrays suits GPU times.
+    Each process counts as one observation, its 10% trimmed mean, since samples from one process
+    agree with each other far better than with a rerun's. Eight processes a side is a good number.
+
+    Args:
+        base_runs: A list with a 1-D array of seconds, or a `Measurement`, for each process.
+        new_runs: The same for the changed version.
+        margin: A change smaller than this fraction counts as none.
+        confidence: Of the interval.
+        noise: The relative standard deviation between reruns, assumed for a side that has only
+            one. None takes 0.2% combined with 60 ns for GPU times whose SM clock is known, at
+            least 1% for other GPU times and bare arrays, and 5% for host times.
+
+    Returns:
+        A `Comparison`. Its `base` and `new` hold each side's samples, joined.
+
+    Raises:
+        InputError: If a side is empty, or a time is not finite and above 0.
+
+    Example:
+        >>> rng = np.random.default_rng(0)
+        >>> base = [rng.normal(100e-6, 1e-6, 50) for _ in range(8)]
+        >>> new = [rng.normal(105e-6, 1e-6, 50) for _ in range(8)]
+        >>> compare_samples(base, new).verdict
+        'SLOW'
     """
     rule = checked_rule(margin, confidence)
     noise = None if noise is None else real_number("noise", noise, 0, 1)

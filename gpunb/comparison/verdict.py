@@ -25,7 +25,7 @@ def checked_rule(margin: float, confidence: float) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Estimate:
-    """Of log(new / base)."""
+    """An estimate of log(new / base), with all that is uncertain about it."""
 
     centre: float
     error: float  # its standard error, which more data would shrink
@@ -41,6 +41,7 @@ class Estimate:
         return cls(float(logs.mean()), error, len(logs) - 1, 0)
 
     def reach(self, alpha: float) -> float:
+        """Half the width of the interval that misses the truth with probability `alpha`."""
         from scipy.special import stdtrit
 
         if math.isinf(self.error):
@@ -48,7 +49,7 @@ class Estimate:
         return float(stdtrit(self.degrees, 1 - alpha / 2)) * self.error + self.floor
 
     def interval(self, alpha: float) -> tuple[float, float]:
-        """For the ratio itself."""
+        """The interval for new / base itself, rather than for its logarithm."""
         low, high = self._widened(min(self.reach(alpha), 100))
         return math.exp(low), math.exp(high)
 
@@ -94,6 +95,7 @@ def describe_interval(interval: tuple[float, float]) -> str:
 
 
 def tail_note(ratio: float, ratio_of_means: float) -> list[str]:
+    """A warning if rare slow calls move the mean 10% away from what typical calls show."""
     if abs(math.log(ratio_of_means / ratio)) < 0.1:
         return []
     return [
@@ -105,7 +107,7 @@ def tail_note(ratio: float, ratio_of_means: float) -> list[str]:
 def explain(
     estimate: Estimate, margin: float, alpha: float, amount: float, unit: str, what: str = "time"
 ) -> str:
-    """`amount` of `unit` is the data that there was, such as 8 "runs a side"."""
+    """The reason for a verdict. `amount` of `unit` is the data taken, such as 8 "runs a side"."""
     span = describe_interval(estimate.interval(alpha))
     change = f"The {what} changed by {math.expm1(estimate.centre):+.2%} ({span})"
     verdict = estimate.verdict(margin, alpha)
@@ -139,8 +141,27 @@ def obstacle(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(display.Described):
+    """A verdict on two versions, as `compare` and `compare_samples` give it.
+
+    Attributes:
+        verdict: "FAST" or "SLOW" if the interval lies wholly beyond the margin, "SAME" if it lies
+            wholly within it, and otherwise "AMBIGUOUS".
+        ratio: The new time over the base time, for typical calls. Below 1 is faster.
+        interval: The confidence interval of the ratio, as (low, high).
+        reason: The verdict in words. For AMBIGUOUS it says how much more data should settle it.
+        base: The `Measurement` of the base version.
+        new: The `Measurement` of the new version.
+        warnings: Reasons to doubt the verdict, each with a remedy.
+
+    Example:
+        >>> from gpunb import compare_samples
+        >>> result = compare_samples([[2.0, 2.0, 2.0]], [[1.0, 1.0, 1.0]])
+        >>> result.verdict, round(result.ratio, 2)
+        ('FAST', 0.5)
+    """
+
     verdict: str
-    ratio: float  # new / base
+    ratio: float
     interval: tuple[float, float]
     reason: str
     base: Measurement
@@ -156,13 +177,27 @@ class Comparison(display.Described):
         sides: tuple[Measurement, Measurement],
         warnings: list[str],
     ) -> "Comparison":
+        """Turn an estimate into a verdict. `compare` and `compare_samples` both end with this.
+
+        Args:
+            estimate: Of log(new / base).
+            rule: The margin, and the chance of a false alarm that is allowed.
+            data: How much data there was and its unit, such as (8, "runs a side").
+            sides: The base's measurement and the new one.
+            warnings: Reasons to doubt the verdict.
+        """
         margin, alpha = rule
         reason = explain(estimate, margin, alpha, *data)
         verdict, interval = estimate.verdict(margin, alpha), estimate.interval(alpha)
         return cls(verdict, math.exp(estimate.centre), interval, reason, *sides, warnings)
 
     def summary(self) -> dict[str, Any]:
-        """One table row. `median` and `samples` are the new side's, as for a measurement."""
+        """The verdict as one table row.
+
+        Returns:
+            A dict of mode, verdict, ratio, ratio_low, ratio_high, reason and warnings, with the
+            new side's median and samples, and the base's as base_median and base_samples.
+        """
         return {
             "mode": self.new.mode,
             "verdict": self.verdict,
@@ -178,9 +213,11 @@ class Comparison(display.Described):
         }
 
     def to_frame(self) -> pd.DataFrame:
+        """`summary()` and the source, as a DataFrame of one row."""
         return pd.DataFrame([{"source": self.new.source, **self.summary()}])
 
     def describe(self) -> tuple[str, dict[str, str]]:
+        """The title and the rows of text that a notebook displays."""
         rows = {"reason": self.reason}
         for name, side in (("base", self.base), ("new", self.new)):
             rows[name] = f"{side.describe()[0]}; {len(side.samples):,} samples"

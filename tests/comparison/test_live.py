@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gpunb
-from gpunb.comparison.interleaving import Blocks
+from gpunb.comparison.live import Blocks
 from gpunb.cuda import probes
 
 

@@ -14,6 +14,7 @@ import pandas as pd
 from gpunb import charts
 from gpunb.comparison.live import compare
 from gpunb.comparison.outputs import ATOL, RTOL
+from gpunb.comparison.present import sweep_chart, sweep_table
 from gpunb.comparison.verdict import CONFIDENCE, MARGIN, Comparison
 from gpunb.device import Device, resolve_device
 from gpunb.device.memory import release_memory
@@ -32,18 +33,30 @@ _COLUMNS = {
     *Comparison("", 1, (1, 1), "", _ANY, _ANY).summary(),
     *("contender", "status", "source", "run_id", "experiment"),
 }
-_SHOWN = ("contender", "status", "verdict", "ratio", "median (µs)", "source")
 
 
 @dataclass(frozen=True, repr=False)
 class Sweep:
+    """What `sweep` found. A notebook displays it as a table and a chart, and `run.add` keeps it.
+
+    Attributes:
+        axes: The names of the axes, in the order given.
+        results: Pairs of a point and its result. The point is a dict of the axes' values and the
+            "contender". The result is a `Measurement`, a `Comparison` with the baseline, or None
+            where memory ran out.
+
+    Example:
+        >>> result = sweep(lambda n: {"ones": lambda: np.ones(n)}, device="cpu", n=[10, 1000])
+        >>> result.table["status"].tolist()
+        ['ok', 'ok']
+    """
+
     axes: list[str]
-    # The point with its contender, and the result; None where memory ran out.
     results: list[tuple[Point, Measurement | Comparison | None]]
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row for each point and contender."""
+        """A row for each point and contender: the axes, "status", and the result's `summary()`."""
         rows = []
         for point, result in self.results:
             row = point | {"status": "ok" if result else _OUT_OF_MEMORY}
@@ -54,52 +67,30 @@ class Sweep:
         return pd.DataFrame(rows)
 
     def parts(self) -> list[tuple[Point, Measurement | Comparison | pd.DataFrame]]:
-        """What a record keeps of it."""
+        """`results` as a record keeps them, with a table of one status where memory ran out."""
         failure = pd.DataFrame({"status": [_OUT_OF_MEMORY]})
         return [(point, result or failure) for point, result in self.results]
 
     def chart(self) -> "alt.TopLevelMixin":
-        """Median time against the first axis, with a line for each contender and other setting."""
-        import altair as alt
+        """Draw the median time against the first axis.
 
-        table = self.table.query("status == 'ok'")
-        if table.empty:
-            raise InputError("Every point ran out of memory, so there is nothing to draw.")
-        first, *others = self.axes or ["contender"]
-        mixed = ["source"] if table["source"].nunique() > 1 else []
-        labels = table[["contender", *others, *mixed]].astype(str).agg(", ".join, axis=1)
-        numeric = table[first].dtype.kind in "iuf" and (table[first] > 0).all()
-        x = table[first] if numeric else table[first].astype(str)
-        data = pd.DataFrame({"x": x, "line": labels, "time": table["median"] * 1e6})
-        log = alt.Scale(type="log", nice=False, padding=15)
-        axis = (
-            alt.Axis(values=sorted(set(x.tolist())), format=".3~s", labelOverlap="greedy")
-            if numeric
-            else None
-        )
-        base = alt.Chart(data).encode(
-            x=alt.X("x:Q", title=first, scale=log, axis=axis)
-            if numeric
-            else alt.X("x:N", title=first, sort=None),
-            y=alt.Y("time:Q", title="median time (µs)", scale=log),
-        )
-        return charts.lines(base, "line", labels, charts.title(f"Time against {first}", table))
+        Returns:
+            An Altair chart, with a line for each contender and each setting of the other axes.
+
+        Raises:
+            InputError: If every point ran out of memory.
+        """
+        return sweep_chart(self.table, self.axes)
 
     def __repr__(self) -> str:
-        return self._brief().to_string(index=False)
+        return sweep_table(self.table, self.axes).to_string(index=False)
 
     def _ipython_display_(self) -> None:
         from IPython.display import display
 
-        display(self._brief())
+        display(sweep_table(self.table, self.axes))
         if any(result for _, result in self.results):
             charts.show(self.chart())
-
-    def _brief(self) -> pd.DataFrame:
-        table = self.table
-        if "median" in table:
-            table["median (µs)"] = (table["median"] * 1e6).round(2)
-        return table[[name for name in (*self.axes, *_SHOWN) if name in table]].fillna("")
 
 
 def sweep(
@@ -118,11 +109,43 @@ def sweep(
     atol: float = ATOL,
     **axes: Iterable[Any],
 ) -> Sweep:
-    """Call `make_case(**point)` at each point of the axes, and time the `{name: fn}` it returns.
+    """Time several functions, the contenders, at every combination of sizes or other settings.
 
-    With `baseline`, the name of one contender, each of the others is compared with it, and with
-    `check` must return the same. A point or a contender that runs out of memory is noted.
-    The other options are those of `compare`.
+    A point or a contender that runs out of memory gets that status, and the rest go on.
+
+    Args:
+        make_case: Takes one value of each axis, by name, and returns a dict of contenders:
+            functions of no arguments, by name.
+        baseline: The contender that each of the others is compared with. None only measures them.
+            The baseline's own row is measured alone, while each ratio comes from samples taken in
+            turn, so on a machine that drifts a ratio can differ from the quotient of two rows.
+        mode: "cold", "batch" or "wall", as for `measure`.
+        device: "auto" (a GPU if one is usable, otherwise the CPU), "cpu", "gpu", "gpu:1",
+            "gpu:<UUID>" or a `Device`.
+        max_time: The seconds allowed for each contender at each point.
+        setup: Runs untimed before every call.
+        margin: A change from the baseline smaller than this fraction counts as none.
+        confidence: Of each comparison's interval.
+        check: Whether each contender must return the same as the baseline.
+        rtol: The check's relative tolerance.
+        atol: The check's absolute tolerance.
+        **axes: Every other keyword is an axis, with a list of its values.
+
+    Returns:
+        A `Sweep`, with `table` and `chart()`.
+
+    Raises:
+        CheckFailed: If `check` is set and a contender's outputs differ from the baseline's.
+        InputError: If an axis is no list or is named as a column of the table is, or `make_case`
+            does not take the axes or give the baseline.
+
+    Example:
+        >>> def make_case(n):
+        ...     x = np.arange(n)
+        ...     return {"python": lambda: sum(x), "numpy": lambda: x.sum()}
+        >>> result = sweep(make_case, baseline="python", device="cpu", n=[1000, 10_000])
+        >>> result.table["verdict"].dropna().tolist()
+        ['FAST', 'FAST']
     """
     grid = _checked_grid(make_case, axes)
     if check and baseline is None:

@@ -1,0 +1,41 @@
+"""How a sweep is shown. Nothing here changes what is measured or recorded."""
+
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from gpunb import charts
+from gpunb.errors import InputError
+
+if TYPE_CHECKING:
+    import altair as alt
+
+_SHOWN = ("contender", "status", "verdict", "ratio", "median (µs)", "source")
+
+
+def sweep_table(table: pd.DataFrame, axes: list[str]) -> pd.DataFrame:
+    """The few columns of `Sweep.table` that a notebook displays."""
+    if "median" in table:
+        table = table.assign(**{"median (µs)": (table["median"] * 1e6).round(2)})
+    return table[[name for name in (*axes, *_SHOWN) if name in table]].fillna("")
+
+
+def sweep_chart(table: pd.DataFrame, axes: list[str]) -> "alt.TopLevelMixin":
+    """Median time against the first axis, with a line for each contender and other setting."""
+    import altair as alt
+
+    table = table.query("status == 'ok'")
+    if table.empty:
+        raise InputError("Every point ran out of memory, so there is nothing to draw.")
+    first, *others = axes or ["contender"]
+    mixed = ["source"] if table["source"].nunique() > 1 else []
+    labels = table[["contender", *others, *mixed]].astype(str).agg(", ".join, axis=1)
+    numeric = table[first].dtype.kind in "iuf" and (table[first] > 0).all()
+    x = table[first] if numeric else table[first].astype(str)
+    data = pd.DataFrame({"x": x, "line": labels, "time": table["median"] * 1e6})
+    log = alt.Scale(type="log", nice=False, padding=15)
+    base = alt.Chart(data).encode(
+        x=charts.size_axis("x", x, first) if numeric else alt.X("x:N", title=first, sort=None),
+        y=alt.Y("time:Q", title="median time (µs)", scale=log),
+    )
+    return charts.lines(base, "line", labels, charts.title(f"Time against {first}", table))
