@@ -1,29 +1,162 @@
-"""What the summary and the report show of this experiment."""
+"""The headline, charts, tables and readings of this experiment."""
 
-from gpunb.experiments.comparison_quality import scores
-from gpunb.experiments.comparison_quality.charts import summary_charts
-from gpunb.presentation import OURS, Headline, Presentation, best_table
+from collections.abc import Iterator
+
+import altair as alt
+import pandas as pd
+
+from gpunb import charts
+from gpunb.comparison.verdict import AMBIGUOUS, FAST, SLOW
+from gpunb.display import counted, markdown_text
+from gpunb.experiments.comparison_quality.study import on_changed, on_unchanged
+from gpunb.presentation import OURS, Headline, Presentation, entries_named
 from gpunb.record import Runs
 
+__all__ = ["as_percent", "live_chart", "live_reading", "stored_reading", "trade_off_chart"]
 
-def headline(runs: Runs) -> Headline:
-    """The strongest peer has the most detections left once its false alarms are taken off."""
-    if "trials" in runs.names():
-        table = best_table(runs, "trials")
-        unchanged = scores.on_unchanged(table[table["part"] == "self"])
-        changed = scores.on_changed(table[table["part"] == "dose"])
-    else:
-        table, changed = best_table(runs, "unchanged"), best_table(runs, "changed")
-        most = table["runs"].max()
-        unchanged = table[table["runs"] == most]
-        changed = changed[(changed["runs"] == most) & (changed["change"] == "whole")]
+RATES = ("false_alarms", "same", "ambiguous", "detection", "false_same", "reversals", "coverage")
+
+
+def headline(runs: Runs) -> Headline | None:
+    """From the last live run in which gpunb's rule met a change, or else the last such replay."""
+    for unchanged, changed, source in _scores_of_each_run(runs):
+        if OURS not in set(changed["rule"]):
+            continue
+        size = changed["size"].min()
+        alarms = unchanged.set_index("rule")["false_alarms"]
+        found = changed[changed["size"] == size].set_index("rule")["detection"]
+        said = {rule: f"{found[rule]:.0%} and {alarms[rule]:.1%}" for rule in found.index}
+        # The strongest peer has the most detections left once its false alarms are taken off.
+        peers = (found - alarms).drop(OURS)
+        against = f"{peers.idxmax()}: {said[peers.idxmax()]}" if len(peers) else ""
+        what = f"Changes of {size:.0%} found, and false alarms"
+        return Headline(what, said[OURS], against, source)
+    return None
+
+
+def _scores_of_each_run(runs: Runs) -> Iterator[tuple[pd.DataFrame, pd.DataFrame, str]]:
+    """Scores on unchanged and on changed code, and their source. Live and late runs come first."""
+    for record in reversed(runs.records):
+        if entries_named(record, "trials"):
+            trials = Runs([record]).table("trials")
+            yield *_live_scores(trials), trials["source"].iloc[0]
+    for record in reversed(runs.records):
+        if entries_named(record, "changed"):
+            unchanged, changed = map(Runs([record]).table, ("unchanged", "changed"))
+            most = unchanged["runs"].max()
+            whole = changed[(changed["runs"] == most) & (changed["change"] == "whole")]
+            yield unchanged[unchanged["runs"] == most], whole, "recorded"
+
+
+def _live_scores(trials: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    return on_unchanged(trials.query("part == 'self'")), on_changed(trials.query("part == 'dose'"))
+
+
+def summary_charts(runs: Runs) -> Iterator[alt.TopLevelMixin]:
+    """One chart of the live trials, if any had a dose, and one for each kind of replay."""
+    if "trials" in runs.names() and len(_live_scores(trials := runs.table("trials"))[1]):
+        yield live_chart(trials)
+    if "trade_off" in runs.names():
+        alike = ["device", "runs", "recordings", "warm_up", "stop", "effect"]
+        yield from (trade_off_chart(table) for _, table in runs.table("trade_off").groupby(alike))
+
+
+def live_chart(trials: pd.DataFrame) -> alt.TopLevelMixin:
+    """Chart each rule's detection against its false alarms, from the table of live `trials`.
+
+    It shows the smallest dose, where the rules differ most.
+    """
+    unchanged, changed = _live_scores(trials)
     size = changed["size"].min()
-    alarms = unchanged.set_index("rule")["false_alarms"]
-    found = changed[changed["size"] == size].set_index("rule")["detection"]
-    peer = (found - alarms).drop(OURS).idxmax()
-    figure, against = (f"{found[rule]:.0%} and {alarms[rule]:.1%}" for rule in (OURS, peer))
-    what = f"Changes of {size:.0%} found, and false alarms"
-    return Headline(what, figure, f"{peer}: {against}", table["source"].iloc[0])
+    data = unchanged[["rule", "false_alarms"]]
+    data = data.merge(changed.loc[changed["size"] == size, ["rule", "detection"]])
+    return _against_false_alarms(
+        data, size, charts.title("Live comparisons: top left is best", trials)
+    )
+
+
+def trade_off_chart(trade_off: pd.DataFrame) -> alt.TopLevelMixin:
+    """Chart a table from `Replay.trade_off`, for one number of runs a side.
+
+    A line joins the thresholds of one rule.
+    """
+    data = trade_off.groupby(["rule", "threshold"], sort=False)[
+        ["false_alarms", "detection"]
+    ].mean()
+    runs, effect = trade_off["runs"].iloc[0], trade_off["effect"].iloc[0]
+    title = charts.title(
+        f"Stored runs, {runs} a side: top left is best", trade_off, "a point for each threshold"
+    )
+    return _against_false_alarms(data.reset_index(), effect, title)
+
+
+def _against_false_alarms(data: pd.DataFrame, effect: float, title: alt.Title) -> alt.TopLevelMixin:
+    ticks = [0, 0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 1]
+    x = alt.X("false_alarms:Q", title="false alarms on unchanged code (%)")
+    y = alt.Y("detection:Q", title=f"{effect:.0%} changes found (%)")
+    # A stricter threshold lowers both, so their sum orders a line even where one of them ties.
+    base = alt.Chart(data.assign(place=data["false_alarms"] + data["detection"])).encode(
+        x=x.scale(type="sqrt", domain=[0, 1]).axis(format=".0%", values=ticks),
+        y=y.scale(domain=[0, 1]).axis(format=".0%"),
+        order="place:Q",
+    )
+    return charts.lines(base, "rule", data["rule"], title)
+
+
+def smallest_found(changed: pd.DataFrame) -> pd.Series:
+    """For each rule, the smallest size tried that it found 80% of the time; NaN if none."""
+    sizes = changed["size"].where(changed["detection"] >= 0.8)
+    return sizes.groupby(changed["rule"], sort=False).min().rename("smallest effect found")
+
+
+def as_percent(scores: pd.DataFrame) -> pd.DataFrame:
+    """A table from `on_unchanged` or `on_changed`, with its rates written as percentages."""
+    shown = scores.copy()
+    for name in shown.columns.intersection([*RATES, "size"]):
+        shown[name] = shown[name].map(lambda rate: "" if pd.isna(rate) else f"{rate:.1%}")
+    return shown.round(4).set_index(shown.columns[0])
+
+
+def live_reading(trials: pd.DataFrame) -> str:
+    """Markdown that says how gpunb's rule did in the table of live `trials`."""
+    ours = trials[trials["rule"] == OURS]
+    if ours.empty:
+        return "gpunb's rule was not among those scored."
+    selves, dosed = ours[ours["part"] == "self"], ours[ours["part"] == "dose"]
+    alarms = selves["verdict"].isin([FAST, SLOW]).sum()
+    unsettled = (selves.loc[selves["kernel_seconds"] > 50e-6, "verdict"] == AMBIGUOUS).mean()
+    seconds = ours.loc[ours["kernel_seconds"] < 500e-6, "seconds"].median()
+    lines = [
+        f"On {markdown_text(ours['device'].iloc[0])}, `compare` raised **{alarms} false alarms in "
+        f"{len(selves)}** comparisons of unchanged code. For kernels over 50 µs, {unsettled:.1%} "
+        f"were AMBIGUOUS. For kernels under 0.5 ms, the median verdict took {seconds:.2f} s. "
+        f"Clocks were {'locked' if ours['clocks_locked'].any() else 'not locked'}.",
+        "",
+    ]
+    for row in on_changed(dosed).itertuples():
+        lines.append(
+            f"- A real change of {row.size:.0%} was found in **{row.detection:.1%}** of "
+            f"{row.trials} trials, and reversed in {row.reversals:.1%}."
+        )
+    return "\n".join(lines)
+
+
+def stored_reading(unchanged: pd.DataFrame, changed: pd.DataFrame) -> str:
+    """Markdown that says how each rule did in the replays, from their two tables of scores."""
+    lines = []
+    whole = changed[changed["change"] == "whole"]
+    for runs, rows in unchanged.groupby("runs"):
+        smallest = smallest_found(whole[whole["runs"] == runs])
+        lines += [f"With {counted(runs, 'recorded run')} a side:", ""]
+        for row in rows.itertuples():
+            size = smallest.get(row.rule)
+            found = "no change tried" if pd.isna(size) else f"changes of {size:.0%}"
+            lines.append(
+                f"- {markdown_text(row.rule)} raised {row.false_alarms:.1%} false alarms, and "
+                f"found {found} four times in five."
+            )
+        lines.append("")
+    return "\n".join(lines)
 
 
 PRESENTATION = Presentation(

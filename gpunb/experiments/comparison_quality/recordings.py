@@ -1,23 +1,32 @@
-"""Frozen samples of unchanged code from many processes on a real GPU, and their file format."""
+"""Samples of unchanged kernels from many processes on a real GPU: their file, and making one.
+
+`record` runs this module as a program, so that it can fork from a process that has not used CUDA.
+"""
 
 import datetime
 import hashlib
 import io
 import json
+import multiprocessing
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpunb.device.monitor import LOCKED_CLOCKS
+from gpunb.device import device_info, resolve_device
+from gpunb.device.info import LOCKED_CLOCKS, monitor_for
 from gpunb.display import markdown_text
 from gpunb.errors import InputError, whole_number
+from gpunb.experiments.comparison_quality.gpu import KERNELS, Benchmarks, compile_build
 from gpunb.files import bundled, write_atomically
 from gpunb.inputs.arrays import read_arrays
 from gpunb.inputs.text import as_path
+from gpunb.timing.gpu import RESOLUTION, GpuTimer
+from gpunb.timing.sampling import ClockLog, EventSampler, nothing
 
 VERSION = 1
 SAMPLES = 300
@@ -26,6 +35,8 @@ FROZEN = ("tuning", "held-out")
 
 @dataclass(frozen=True)
 class Recordings:
+    """Times of unchanged kernels in many processes, with the card that they were taken on."""
+
     seconds: np.ndarray  # (process, kernel, sample)
     clocks: np.ndarray  # the same, in Hz; NaN where unknown
     kernels: list[str]
@@ -63,11 +74,15 @@ class Recordings:
 
 
 def find_recordings(name: str) -> Path:
-    """ "tuning", "held-out", or a path."""
+    """The file of the bundled recordings "tuning" or "held-out". Any other name is a path."""
     return bundled("data/recordings") / f"{name}.npz" if name in FROZEN else as_path(name)
 
 
 def load_recordings(name: str) -> Recordings:
+    """Read "tuning", "held-out" or the path of a .npz file that `record` made.
+
+    Returns `Recordings`, whose `seconds` and `clocks` are indexed by process, kernel and sample.
+    """
     path = find_recordings(name)
     arrays = read_arrays(path)
     try:
@@ -84,14 +99,17 @@ def load_recordings(name: str) -> Recordings:
 
 
 def record(name: str, processes: int, device: str) -> None:
-    """Write new recordings to the path `name`. It takes a second or two for each process."""
+    """Time every kernel in so many fresh `processes` on the GPU `device`, a second or two each.
+
+    `name` is the path of the .npz file to write, which must not exist yet.
+    """
     path = find_recordings(name)
     if path.exists() or path.suffix != ".npz":
         raise InputError(
             f"New recordings need a new .npz file, not {name!r}. Set recordings to one."
         )
     count = str(whole_number("record_processes", processes, 2))
-    program = [sys.executable, "-m", f"{__package__}.recorder", str(path), count, device]
+    program = [sys.executable, "-m", __name__, str(path), count, device]
     done = subprocess.run(program, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"Recording failed:\n{done.stderr[-2000:]}")
@@ -100,3 +118,47 @@ def record(name: str, processes: int, device: str) -> None:
 def _checksum(arrays: dict[str, np.ndarray]) -> str:
     content = (arrays[name].tobytes() for name in ("nanoseconds", "megahertz"))
     return hashlib.sha256(b"".join(content)).hexdigest()
+
+
+def _record_one_process(device: str, image: bytes) -> tuple[list[Any], list[Any]]:
+    """Cold samples from the second call on, with no warm-up, so that any can be replayed."""
+    card = resolve_device(device)
+    seconds, clocks = [], []
+    with card.use():
+        bench, timer = Benchmarks(), GpuTimer()
+        module = bench.load(image=image)
+        for kernel in KERNELS.values():
+            launch = bench.launcher(module, kernel)
+            launch()
+            sampler = EventSampler(launch, timer, nothing, timer.flush_l2)
+            log = ClockLog(sampler, monitor_for(card))
+            raw = np.array([log() for _ in range(SAMPLES)])
+            seconds.append(np.maximum(raw - sampler.overhead(), RESOLUTION))
+            clocks.append(log.clocks)
+    return seconds, clocks
+
+
+def _describe(device: str) -> dict[str, Any]:
+    return device_info(device).to_dict()
+
+
+def _in_fresh_process(function: Any, *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _main(path: str, processes: str, device: str) -> None:
+    # Forking saves importing CuPy in each. It is safe because this process never starts CUDA.
+    import cupy  # noqa: F401
+
+    card = _in_fresh_process(_describe, device)
+    image = _in_fresh_process(
+        compile_build, "placebo", int(card["compute_capability"].replace(".", ""))
+    )
+    results = [_in_fresh_process(_record_one_process, device, image) for _ in range(int(processes))]
+    seconds, clocks = (np.array(part) for part in zip(*results, strict=True))
+    Recordings(seconds, clocks, list(KERNELS), card).save(Path(path))
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpunb.experiments.comparison_quality import baselines
-from gpunb.experiments.comparison_quality.baselines import Samples
+from gpunb.experiments.comparison_quality import rules
 from gpunb.experiments.comparison_quality.recordings import load_recordings
+from gpunb.experiments.comparison_quality.rules import Samples
 
 WORDS = {"AMBG": "AMBIGUOUS", "????": "AMBIGUOUS"}
 
@@ -40,7 +40,7 @@ def pairs():
 
 
 @pytest.mark.parametrize(
-    ("name", "rule"), [("legacy", baselines.nvbench_legacy), ("robust", baselines.nvbench_robust)]
+    ("name", "rule"), [("legacy", rules.nvbench_legacy), ("robust", rules.nvbench_robust)]
 )
 def test_they_agree(write_nvbench, tmp_path, name, rule):
     script = Path(sys.executable).with_name(f"nvbench-compare-{name}")
@@ -62,7 +62,7 @@ def test_they_agree(write_nvbench, tmp_path, name, rule):
     assert set(theirs.values()) >= {"FAST", "SLOW", "SAME"}
 
 
-@pytest.mark.parametrize("rule", [baselines.threshold, baselines.u_test])
+@pytest.mark.parametrize("rule", [rules.threshold, rules.u_test])
 def test_the_plain_rules(rule):
     seconds = np.linspace(1, 1.01, 50)
     sides = [Samples(seconds * scale, np.empty(0)) for scale in (0.98, 1, 1.02)]

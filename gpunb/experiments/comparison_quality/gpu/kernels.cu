@@ -1,4 +1,4 @@
-// Benchmarks that can be slowed by a known amount. Reference: `kernels.py`.
+// Benchmarks that can be slowed by a known amount. Reference: `../reference.py`.
 //
 // Each runs as one wave of blocks, and each block first waits for one warp's dependent chain. So
 // a longer chain adds its length to the kernel's time, whatever bounds the rest of the kernel.

@@ -1,6 +1,6 @@
 import pytest
 
-from gpunb.experiments.comparison_quality.kernels import BUILDS, Bench, compile_build
+from gpunb.experiments.comparison_quality.gpu import BUILDS, Benchmarks, compile_build
 
 
 def test_each_option_changes_the_code():
@@ -10,7 +10,7 @@ def test_each_option_changes_the_code():
 @pytest.fixture(scope="module")
 def bench():
     """Small, since filling its buffers is slow under racecheck."""
-    return Bench(600_008)
+    return Benchmarks(600_008)
 
 
 @pytest.mark.gpu

@@ -1,4 +1,4 @@
-"""The eight benchmarks of `kernels.cu`: their sizes, their builds and their NumPy reference."""
+"""Compiles and launches the eight benchmarks of `kernels.cu`, each in several builds."""
 
 import functools
 from dataclasses import dataclass
@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from gpunb.cuda.compiler import compile_for
+from gpunb.experiments.comparison_quality.reference import expected_output
 from gpunb.timing.gpu import Work
 
-SOURCE = Path(__file__).with_suffix(".cu")
+SOURCE = Path(__file__).with_name("kernels.cu")
 _THREADS, _BLOCKS_PER_SM = 256, 4
 # Even the unaltered kernel runs a short chain, so that a longer one takes no new path.
 _BASE_CHAIN = 16
@@ -43,20 +44,8 @@ KERNELS = {
 }
 
 
-def reference(function: str, values: np.ndarray, steps: int) -> np.ndarray:
-    x = values.astype(np.float64)
-    if function == "stream":
-        return 2 * x
-    if function == "gather":
-        scrambled = np.arange(len(x), dtype=np.uint64) * 2654435761 % 2**32
-        return x[scrambled * len(x) >> 32]
-    for _ in range(steps):
-        x = np.cos(x) if function == "cosine" else x * 0.96875 + 0.015625
-    return x
-
-
-class Bench:
-    """Buffers on the current device, which every kernel and build shares."""
+class Benchmarks:
+    """Launches the kernels on the current device. Every kernel and build shares two buffers."""
 
     def __init__(self, values: int = 0) -> None:
         """`values` sizes the buffers. By default they fit the longest kernel."""
@@ -89,6 +78,7 @@ class Bench:
         shared_traffic: int = 0,
         count: int = 0,
     ) -> Work:
+        """A launch of `kernel`, slowed by so many steps of arithmetic and of shared traffic."""
         function = module.get_function(kernel.function)
         count = count or self._blocks * _THREADS * kernel.values_per_thread
         numbers = (count, kernel.steps, _BASE_CHAIN + arithmetic, _BASE_CHAIN + shared_traffic)
@@ -96,11 +86,11 @@ class Bench:
         return lambda: function((self._blocks,), (_THREADS,), arguments)
 
     def matches_reference(self, module: Any, function: str, count: int = 100_004) -> bool:
-        """Over few steps, while the result still depends on the input."""
+        """Whether a kernel agrees with NumPy. It takes few steps, so the input still matters."""
         self._out[: count + 1] = np.nan
         self.launcher(module, Kernel(function, 0, steps=5), 3, 3, count)()
         found = self._out[: count + 1].get()
-        expected = reference(function, self._in[:count].get(), 5)
+        expected = expected_output(function, self._in[:count].get(), 5)
         # Fast-math's cosine is good to about 5e-7 a step.
         return bool(
             np.allclose(found[:count], expected, rtol=0, atol=1e-5) and np.isnan(found[count])

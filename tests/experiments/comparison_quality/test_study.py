@@ -1,16 +1,19 @@
-"""Holds gpunb's scores on the held-out recordings, so that the method cannot worsen unnoticed."""
+"""Scores the decision rule on the held-out recordings, so that it cannot worsen unnoticed."""
 
 import itertools
+import time
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import trim_mean
 
 from gpunb import compare_samples
 from gpunb.comparison.stored import RERUN_NOISE, RERUN_NOISE_SECONDS
-from gpunb.experiments.comparison_quality import methods, scores
+from gpunb.device import resolve_device
+from gpunb.experiments.comparison_quality import present, rules, study
 from gpunb.experiments.comparison_quality.recordings import load_recordings
-from gpunb.experiments.comparison_quality.synthetic_trials import Replay
+from gpunb.experiments.comparison_quality.study import Replay
 
 
 @pytest.fixture(scope="module")
@@ -29,12 +32,12 @@ def replay(frozen):
 )
 def test_one_benchmark_at_a_time(replay, runs, least_same, least_found):
     trials = replay.trials(["gpunb"], list(least_found), runs, draws=25)
-    unchanged = scores.on_unchanged(trials).iloc[0]
+    unchanged = study.on_unchanged(trials).iloc[0]
     assert unchanged["false_alarms"] == 0
     assert unchanged["same"] >= least_same
     assert unchanged["coverage"] >= 0.97
-    assert not scores.on_changed(trials)["reversals"].any()
-    for row in scores.on_changed(trials.query("change == 'whole'")).itertuples():
+    assert not study.on_changed(trials)["reversals"].any()
+    for row in study.on_changed(trials.query("change == 'whole'")).itertuples():
         assert (row.detection >= least_found[row.size], row.false_same) == (True, 0), row
 
 
@@ -58,11 +61,9 @@ def test_the_usual_noise_is_that_of_the_tuning_recordings():
     assert 0.8 < (np.log(seconds).std(axis=0, ddof=1) / allowed).max() < 1
 
 
-@pytest.mark.parametrize(
-    ("warm_up", "stop"), list(itertools.product(methods.WARM_UPS, methods.STOPS))
-)
+@pytest.mark.parametrize(("warm_up", "stop"), list(itertools.product(rules.WARM_UPS, rules.STOPS)))
 def test_every_combination_can_be_scored(frozen, warm_up, stop):
-    table = Replay(frozen, warm_up, stop).trade_off(list(methods.RULES), 0.5, runs=1, draws=1)
+    table = Replay(frozen, warm_up, stop).trade_off(list(rules.RULES), 0.5, runs=1, draws=1)
     assert (table.groupby("rule")["detection"].max() == 1).tolist() == [True] * 5
 
 
@@ -71,3 +72,37 @@ def test_mistakes(frozen, replay):
         Replay(frozen, "levle", "all")
     with pytest.raises(ValueError, match="need 34 processes; there are 32"):
         replay.trials(["gpunb"], [0.01], 17, 1)
+
+
+def test_each_rate_counts_what_it_names():
+    rows = [
+        *((0.0, verdict) for verdict in ("SAME", "SAME", "FAST", "AMBIGUOUS")),
+        (0.02, "SLOW"),
+        (-0.02, "FAST"),
+        (-0.02, "SLOW"),
+        (0.02, "SAME"),
+        (0.01, "AMBIGUOUS"),
+        (np.nan, "SLOW"),  # of unknown truth, and so not scored
+    ]
+    trials = pd.DataFrame(rows, columns=["effect", "verdict"])
+    trials = trials.assign(size=trials["effect"].abs(), rule="r", seconds=1, low=0.99, high=1.03)
+    unchanged = study.on_unchanged(trials).iloc[0]
+    assert unchanged[["false_alarms", "same", "ambiguous", "trials"]].tolist() == [
+        0.25,
+        0.5,
+        0.25,
+        4,
+    ]
+    changed = study.on_changed(trials)
+    rates = changed.iloc[0][["detection", "reversals", "false_same", "coverage"]]
+    assert rates.tolist() == pytest.approx([0.5, 0.25, 0.25, 0.5])
+    assert present.smallest_found(changed).isna().all()
+    assert present.smallest_found(changed.assign(detection=[0.8, 0.7]))["r"] == 0.02
+
+
+def test_every_rule_judges_each_live_trial_in_both_orders():
+    pair = study.Pair("nap", "ten times", lambda: time.sleep(1e-3), lambda: time.sleep(1e-2), 9.0)
+    trials = study.run_trials([pair], 2, ["gpunb", "1% threshold"], resolve_device("cpu"))
+    assert trials["verdict"].tolist() == ["SLOW", "SLOW", "FAST", "FAST"]
+    assert trials["effect"].tolist() == pytest.approx([9, 9, -0.9, -0.9])
+    assert trials["low"].notna().tolist() == [True, False] * 2
