@@ -12,7 +12,7 @@ import numpy as np
 
 from gpunb.comparison import Cost
 from gpunb.comparison.stored import Process, checked_samples
-from gpunb.device.monitor import LOCKED_CLOCKS
+from gpunb.device.info import LOCKED_CLOCKS
 from gpunb.display import counted
 from gpunb.errors import InputError
 from gpunb.inputs import nvbench

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gpunb import InputError
 from gpunb.app.comparing import compare_runs
-from gpunb.experiments.comparison_quality.baselines import Samples, nvbench_legacy, nvbench_robust
+from gpunb.experiments.comparison_quality.rules import Samples, nvbench_legacy, nvbench_robust
 
 TIMES = 1e-4 * np.random.default_rng(0).lognormal(0, 0.01, 200)
 

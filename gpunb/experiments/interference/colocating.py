@@ -1,6 +1,7 @@
 """`colocate`: runs two functions alone and together, in rounds."""
 
 from gpunb.device import Device
+from gpunb.device.memory import held_gpu_memory, peak_gpu_memory
 from gpunb.device.selection import require_gpu
 from gpunb.errors import InputError, real_number, require_functions, suggest
 from gpunb.experiments.interference.colocation import JOBS, Colocation, Round
@@ -9,7 +10,6 @@ from gpunb.experiments.interference.running.feeding import Tenant, keep_busy
 from gpunb.experiments.interference.running.lanes import Lane, shared_lanes, split_lanes
 from gpunb.experiments.interference.running.timeline import Calls
 from gpunb.timing.gpu import Work
-from gpunb.timing.memory import held_gpu_memory, peak_gpu_memory
 
 PLACEMENTS = ("shared", "split")
 LONGEST = 60.0

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gpunb.device import resolve_device
+from gpunb.device.memory import count_gpu_allocations
 from gpunb.errors import real_number, whole_number
 from gpunb.experiments.retrieval.brute_force import NEAR_TIE, Truth, exact_cosines
 from gpunb.experiments.retrieval.corpus import Corpus, checked_sizes
@@ -15,7 +16,6 @@ from gpunb.experiments.retrieval.index import MemoryIndex
 from gpunb.experiments.retrieval.peers import Search, has_faiss, has_pytorch, installed_peers
 from gpunb.experiments.retrieval.vectors import unit_rows
 from gpunb.timing import Measurement
-from gpunb.timing.memory import count_gpu_allocations
 
 OURS = "gpunb"
 _WARM_UP_QUERIES = 10

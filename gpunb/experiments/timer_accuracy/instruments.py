@@ -9,7 +9,7 @@ import numpy as np
 
 from gpunb.cuda import probes
 from gpunb.device import Device
-from gpunb.device.host import pytorch_has_gpu
+from gpunb.device.selection import pytorch_has_gpu
 from gpunb.timing import Measurement
 from gpunb.timing.gpu import GpuTimer, Work
 

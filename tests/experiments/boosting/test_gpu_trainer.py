@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from gpunb.device.memory import peak_gpu_memory
 from gpunb.experiments.boosting import SketchBoostRegressor, load_model
 from gpunb.experiments.boosting.gpu import buffers
 from gpunb.experiments.boosting.settings import SKETCHES
-from gpunb.timing.memory import peak_gpu_memory
 
 pytestmark = pytest.mark.gpu
 

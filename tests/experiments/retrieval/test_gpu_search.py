@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from gpunb.device.memory import count_gpu_allocations
 from gpunb.experiments.retrieval import MemoryIndex
-from gpunb.timing.memory import count_gpu_allocations
 
 pytestmark = pytest.mark.gpu
 

@@ -12,12 +12,12 @@ import psutil
 
 from gpunb.comparison import Cost
 from gpunb.device import Device, resolve_device
+from gpunb.device.memory import peak_gpu_memory
 from gpunb.errors import whole_number
 from gpunb.experiments.boosting.data.dataset import MULTICLASS
 from gpunb.experiments.boosting.study.contenders import Contender, Fitted, Options
 from gpunb.experiments.boosting.study.quality import Quality
 from gpunb.experiments.boosting.study.workload import Workload
-from gpunb.timing.memory import peak_gpu_memory
 
 CONVERGED, CAPPED = "converged", "capped: a diagnostic"
 _CURVE_POINTS = 40

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from gpunb.device.host import pytorch_has_gpu
+from gpunb.device.selection import pytorch_has_gpu
 from gpunb.display import counted
 from gpunb.errors import InputError, suggest
 from gpunb.experiments.interference.kernels.stress import SCHEDULER_THREADS, WARP, Sizes, Stress

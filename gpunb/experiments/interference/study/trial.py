@@ -6,7 +6,7 @@ import time
 import pandas as pd
 
 from gpunb.device import Device
-from gpunb.device.host import pytorch_has_gpu
+from gpunb.device.selection import pytorch_has_gpu
 from gpunb.errors import InputError
 from gpunb.experiments.interference.colocating import colocate
 from gpunb.experiments.interference.kernels.stress import Sizes

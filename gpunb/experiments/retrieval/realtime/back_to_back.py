@@ -14,7 +14,7 @@ from gpunb.experiments.retrieval.realtime.contenders import Contender, Ours, Pee
 from gpunb.experiments.retrieval.realtime.judging import Answer, judge, noted, sample_of
 from gpunb.experiments.retrieval.realtime.world import World
 from gpunb.timing import Measurement
-from gpunb.timing.collector import without_collector
+from gpunb.timing.sampling import without_collector
 
 BATCH = 256
 SEARCHES = {"all": "search", "episode": "episode search"}

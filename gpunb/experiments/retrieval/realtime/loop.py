@@ -14,7 +14,7 @@ from gpunb.experiments.retrieval.realtime.judging import Answer, noted, sample_o
 from gpunb.experiments.retrieval.realtime.pacing import waiter
 from gpunb.experiments.retrieval.realtime.workload import Point
 from gpunb.experiments.retrieval.realtime.world import World
-from gpunb.timing.collector import without_collector
+from gpunb.timing.sampling import without_collector
 
 WARM_UP_QUERIES = 20
 _MEMORY_SAMPLES = 11

@@ -11,7 +11,7 @@ import numpy as np
 from gpunb.cuda import driver
 from gpunb.experiments.scheduling.hardware.probes import STAMP, probe
 from gpunb.experiments.scheduling.scenario import Kernel
-from gpunb.timing.collector import without_collector
+from gpunb.timing.sampling import without_collector
 
 # Long enough for a kernel's first blocks to be placed before the next kernel arrives.
 LAUNCH_GAP = 30e-6
