@@ -3,12 +3,13 @@
 import base64
 import importlib.util
 import os
+import struct
+import zlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from gpunb.errors import InputError
 from gpunb.files import CASE_VARIABLE
-from gpunb.png import recompressed
 
 if TYPE_CHECKING:
     import altair as alt
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 VEGA_LITE = "application/vnd.vegalite.v5+json"
 PNG = "image/png"
 _PNG_SCALE = 1.5
+_SIGNATURE_BYTES = 8
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442"]
 
@@ -131,3 +133,18 @@ def size_axis(field: str, sizes: Iterable[float], title: str) -> "alt.X":
     ticks = sorted(set(map(float, sizes)))
     axis = alt.Axis(values=ticks, format=".3~s", labelOverlap="greedy", labelSeparation=4)
     return alt.X(f"{field}:Q", title=title, scale=scale, axis=axis)
+
+
+def recompressed(png: bytes) -> bytes:
+    """The same pixels in a quarter of the size, since vl-convert compresses for speed."""
+    chunks: dict[bytes, bytes] = {}
+    place = _SIGNATURE_BYTES
+    while place < len(png):
+        length, kind = struct.unpack_from(">I4s", png, place)
+        chunks[kind] = chunks.get(kind, b"") + png[place + 8 : place + 8 + length]
+        place += length + 12
+    chunks[b"IDAT"] = zlib.compress(zlib.decompress(chunks[b"IDAT"]))
+    return png[:_SIGNATURE_BYTES] + b"".join(
+        struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        for kind, body in chunks.items()
+    )

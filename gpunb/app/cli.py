@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from gpunb.app.comparing import compare_runs
-from gpunb.app.running.command import Request, run_request
-from gpunb.app.running.project import lay_out
+from gpunb.app.running.batch import Request, run_request
+from gpunb.app.running.plan.project import lay_out
 from gpunb.app.sharing import add_pictures
 from gpunb.app.verify import CAVEAT, verify
 from gpunb.comparison.stored import SUITE_CONFIDENCE
@@ -21,7 +21,7 @@ from gpunb.display import counted, one_line
 from gpunb.errors import InputError, suggest
 from gpunb.inputs.text import as_path
 from gpunb.record import load_runs
-from gpunb.record.reading import files_in, is_notebook
+from gpunb.record.loading import files_in, is_notebook
 from gpunb.version import __version__
 
 

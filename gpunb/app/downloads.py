@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gpunb.files import runs_folder
 from gpunb.record import Runs
-from gpunb.record.kernel import current_case
+from gpunb.record.jupyter import current_case
 from gpunb.record.run import SavedRun, new_run_id
 
 

@@ -10,7 +10,7 @@ from gpunb.files import write_atomically
 from gpunb.inputs.notebooks import Notebook, is_code, joined, outputs, read_notebook
 from gpunb.privacy import scrub
 from gpunb.record.format import MIME_TYPE
-from gpunb.record.kernel import cell_hash
+from gpunb.record.jupyter import cell_hash
 
 _PORTABLE_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 # A record was cleaned before it was hashed, and pictures are not text.

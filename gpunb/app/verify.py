@@ -11,7 +11,7 @@ from gpunb.display import counted, one_line
 from gpunb.errors import InputError
 from gpunb.inputs.notebooks import error_of, is_code, joined, read_notebook
 from gpunb.record.format import Edited, Record
-from gpunb.record.reading import CaseFailed, Reader, files_in, is_notebook, marks_of
+from gpunb.record.loading import CaseFailed, Reader, files_in, is_notebook, marks_of
 
 CAVEAT = (
     "A hash catches accidents. It is no signature: whoever edits a record can hash it again.\n"

@@ -9,6 +9,7 @@ from typing import Any
 # A module that is gone → the modules that now hold its names → the names, "old=new" if renamed.
 MOVED: dict[str, dict[str, str]] = {
     "gpunb.app.glance": {"gpunb.app.summary": "glance=first_tables"},
+    "gpunb.record.reference": {"gpunb.record": "recording_of"},
 }
 
 for _part in ("boosting", "interference", "retrieval", "scheduling", "timing"):

@@ -1,17 +1,27 @@
-"""`load_runs`: many runs, and their tables."""
+"""Reading runs from records and notebooks, as data only: `load_runs` and the bundled runs."""
 
 import hashlib
 import itertools
+import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from gpunb import display
+from gpunb.display import markdown_text
 from gpunb.errors import InputError, suggest
-from gpunb.inputs.text import PathLike, as_path
-from gpunb.record import format, tables
-from gpunb.record.reading import CaseFailed, Reader, files_in, problem_with
+from gpunb.files import bundled
+from gpunb.inputs import notebooks
+from gpunb.inputs.notebooks import MOST_BYTES, Notebook
+from gpunb.inputs.text import PathLike, as_path, parse_json, read_text
+from gpunb.privacy import scrub
+from gpunb.record import format, results
+
+_SUFFIXES = (".ipynb", ".json", ".json.gz")
+RETRIED = ".retried"  # where `gpunb run --resume` puts the failures that it has mended
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,7 +45,7 @@ class Runs(display.Described):
             raise InputError(
                 "None of these runs is complete. Pass include_failed=True to read them."
             )
-        return tables.table_of(usable, name)
+        return results.table_of(usable, name)
 
     def names(self) -> list[str]:
         """The names that `table` takes."""
@@ -94,6 +104,88 @@ class Runs(display.Described):
         return title, names | self.problems
 
 
+class NoRecord(InputError):
+    """A notebook is whole, but holds no finished work."""
+
+
+class CaseFailed(NoRecord):
+    """`gpunb run` marked a notebook as failed."""
+
+    has_records = False
+
+
+class Reader:
+    """Collects records. One that is both in a notebook and in a file is parsed once."""
+
+    def __init__(self, lean: bool = False) -> None:
+        self._lean = lean
+        self._by_text: dict[bytes, format.Record] = {}
+
+    def records(self) -> list[format.Record]:
+        """Oldest first."""
+        distinct = {record["run_id"]: record for record in self._by_text.values()}
+        return [distinct[run_id] for run_id in sorted(distinct)]
+
+    def read(self, file: Path, foreign_is_fine: bool = False) -> Any:
+        """Returns the file's JSON if it is of some other kind, and that is fine."""
+        if is_notebook(file):
+            self.read_notebook(notebooks.read_notebook(file), file)
+            return None
+        document = self._read_text(read_text(file, MOST_BYTES), str(file), foreign_is_fine)
+        return None if format.is_record(document) else document
+
+    def in_cell(self, cell: dict[str, Any], origin: object) -> list[format.Record]:
+        """`origin` names the notebook."""
+        where = f"The record in {origin}"
+        texts = [out.get("data", {}).get(format.MIME_TYPE) for out in cell.get("outputs", ())]
+        try:
+            return [self._read_text(notebooks.joined(text), where) for text in texts if text]
+        except TypeError:
+            raise InputError(f"{where} is not text: it was edited or damaged.") from None
+
+    def in_notebook(self, notebook: Notebook, origin: object) -> list[format.Record]:
+        return [record for cell in notebook["cells"] for record in self.in_cell(cell, origin)]
+
+    def read_notebook(self, notebook: Notebook, file: Path) -> None:
+        records, marks = self.in_notebook(notebook, file), marks_of(notebook)
+        if marks.get("role") == "summary":
+            return
+        if marks.get("error"):
+            failure = CaseFailed(f"{file} is a case that did not finish: {marks['error']}")
+            failure.has_records = bool(records)
+            raise failure
+        if records:
+            return
+        if not any(notebooks.outputs(notebook)):
+            cause = "it has no outputs, so they were stripped or it never ran"
+        else:
+            cause = "it never reached run.finish(), or that cell's output was cleared"
+        raise NoRecord(f"{file} holds no record: {cause}. Run it again, or load its .json record.")
+
+    def _read_text(self, text: str, origin: str, foreign_is_fine: bool = False) -> Any:
+        digest = hashlib.sha256(text.encode(errors="replace")).digest()
+        if digest not in self._by_text:
+            if foreign_is_fine and _is_json_lines(text):
+                return None
+            document = parse_json(text, origin)
+            if foreign_is_fine and not format.is_record(document):
+                return document
+            record = format.checked(document, origin, text)
+            try:
+                if self._lean:
+                    results.shrink(record)
+            except (TypeError, ValueError) as fault:
+                raise InputError(f"{origin} is malformed: {str(fault)[:200]}") from None
+            self._by_text[digest] = record
+        return self._by_text[digest]
+
+
+@dataclass(frozen=True)
+class Recording:
+    runs: Runs  # none, if gpunb has no such run
+    banner: str  # in Markdown
+
+
 def load_runs(*paths: PathLike | list[PathLike], lean: bool = False) -> Runs:
     """Load notebooks, records and folders of them. A run found twice counts once.
 
@@ -114,3 +206,53 @@ def load_runs(*paths: PathLike | list[PathLike], lean: bool = False) -> Runs:
                 root = place if in_folder and len(places) == 1 else Path()
                 problems.update([problem_with(file, root, error)])
     return Runs(reader.records(), problems)
+
+
+def _is_json_lines(text: str) -> bool:
+    """Logs are often kept so, under a name that ends in .json."""
+    return text[:1] == "{" and "}\n{" in text[:100_000] and format.FORMAT not in text[:100]
+
+
+def is_notebook(file: Path) -> bool:
+    return file.name.lower().removesuffix(".gz").endswith(".ipynb")
+
+
+def marks_of(notebook: Notebook) -> dict[str, Any]:
+    """What gpunb keeps in a notebook's metadata."""
+    marks = notebook["metadata"].get("gpunb")
+    return marks if isinstance(marks, dict) else {}
+
+
+def problem_with(file: Path, folder: Path, error: InputError) -> tuple[str, str]:
+    """The file's name within the folder, and what is wrong with it, both fit to share."""
+    why = str(error).replace(f"in {file}", "in this file").replace(str(file), "This file")
+    name = file.relative_to(folder) if file.is_relative_to(folder) else file
+    return scrub(str(name)), scrub(why)
+
+
+def files_in(place: Path) -> Iterator[Path]:
+    """The notebooks and records in a folder. Anything else stands for itself."""
+    if not place.is_dir():
+        yield place
+    for parent, folders, names in os.walk(place):
+        # Hidden ones are Jupyter's checkpoints, retried cases, and files still being written.
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        # A copy of the folder that was brought up to date has those in both places.
+        retried = {file.name for file in Path(parent, RETRIED).glob("*")}
+        for name in sorted(set(names) - retried):
+            if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
+                yield Path(parent, name)
+
+
+def recording_of(experiment: str) -> Recording:
+    """The source of its tables is "recorded"."""
+    path = bundled(f"data/reference/h100/{experiment}.json.gz")
+    if not path.exists():
+        return Recording(Runs([]), "> **This needs a GPU,** and gpunb holds no recorded run of it.")
+    (record,) = load_runs(path).records
+    origin = f"{record['device']['name']} on {record['started'][:10]}, run {record['run_id']}"
+    entries = [
+        entry | {"axes": entry["axes"] | {"source": "recorded"}} for entry in record["results"]
+    ]
+    banner = f"> **Recorded on {markdown_text(origin)}.** These were not measured here."
+    return Recording(Runs([record | {"results": entries}]), banner)

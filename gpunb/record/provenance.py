@@ -13,7 +13,7 @@ import numpy as np
 from gpunb.device.arrays import to_host
 from gpunb.errors import InputError
 from gpunb.inputs.text import as_path, existing_file
-from gpunb.record.kernel import note_use
+from gpunb.record.jupyter import note_use
 
 SOURCE_SUFFIXES = {".py", ".pyx", ".cu", ".cuh", ".c", ".cpp", ".h", ".hpp"}
 

@@ -18,7 +18,7 @@ from gpunb.device import Device, device_info, resolve_device
 from gpunb.device.selection import require_whole_card
 from gpunb.errors import CheckFailed, InputError, whole_number
 from gpunb.privacy import scrub
-from gpunb.record import format, kernel, provenance, results, tables
+from gpunb.record import format, jupyter, provenance, results
 from gpunb.record.results import plain
 
 
@@ -44,8 +44,8 @@ class Run(display.Described):
         self._began = time.perf_counter()
         self._interrupted = False
         self._saved: SavedRun | None = None
-        self._parameters_changed = kernel.watch_parameters()
-        self._stop_watching = kernel.watch_for_interrupts(self._note_interrupt)
+        self._parameters_changed = jupyter.watch_parameters()
+        self._stop_watching = jupyter.watch_for_interrupts(self._note_interrupt)
 
     @property
     def run_id(self) -> str:
@@ -99,7 +99,7 @@ class Run(display.Described):
 
     def table(self, name: str) -> pd.DataFrame:
         """The results so far, as `load_runs` will give them."""
-        return tables.table_of([self._content], _name(name))
+        return results.table_of([self._content], _name(name))
 
     def finish(self) -> SavedRun:
         """Write the record to a file, and into this cell's output."""
@@ -118,7 +118,7 @@ class Run(display.Described):
 
     def _save(self, status: str) -> SavedRun:
         seconds = time.perf_counter() - self._began
-        ending = {"status": status, "seconds": seconds, "cells": kernel.cells_run()}
+        ending = {"status": status, "seconds": seconds, "cells": jupyter.cells_run()}
         record = format.seal(self._content | ending)
         path = (
             self._folder
@@ -160,7 +160,7 @@ def start_run(
     if not isinstance(parameters, Mapping | None):
         raise InputError(f"parameters must be a dict, not {type(parameters).__name__}.")
     now = datetime.datetime.now(datetime.UTC)
-    case = kernel.current_case()
+    case = jupyter.current_case()
     chosen = resolve_device(device)
     if whole_card:
         require_whole_card(chosen, _name(name))
@@ -175,7 +175,7 @@ def start_run(
         "repeat": case.get("repeat", 0),
         "variant": scrub(case.get("variant")),
         "case_source": case.get("source_hash"),
-        "parameters": plain(kernel.parameters_in_effect() if parameters is None else parameters),
+        "parameters": plain(jupyter.parameters_in_effect() if parameters is None else parameters),
         "device": hardware,
         "software": software,
         "subject": scrub(provenance.describe_subject(subject)),
@@ -193,7 +193,7 @@ def new_run_id(now: datetime.datetime | None = None) -> str:
 
 def _embed(saved: SavedRun) -> None:
     note = f"The record of run {saved.record['run_id']} is stored in this output."
-    kernel.embed({format.MIME_TYPE: format.to_text(saved.record), "text/plain": note})
+    jupyter.embed({format.MIME_TYPE: format.to_text(saved.record), "text/plain": note})
 
 
 def _name(name: Any) -> str:

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from gpunb.app.cli import main
 from gpunb.app.running import batch
-from gpunb.app.running.folder import Outcome
+from gpunb.app.running.plan.case import Outcome
 
 RECORDING = """
 import gpunb, pandas

@@ -15,7 +15,8 @@ from markdown_it import MarkdownIt
 import gpunb
 from gpunb import display
 from gpunb.app import downloads
-from gpunb.app.report import as_markdown, write_report
+from gpunb.app.report import write_report
+from gpunb.app.report.page import MOST_CHARACTERS
 from gpunb.record import Runs, format
 
 ODD = '=1+1 <script>document.title="ran"</script><img src=x> | *a* `b` [c](d) @e #1 $f$\n# g'
@@ -104,7 +105,7 @@ def test_markdown_fits_in_an_issue(tmp_path):
     for number in range(40):
         run.add(f"t{number}", pd.DataFrame({"text": ["x" * 9000] * 300}))
     text = write_report(Runs([run.finish().record]), tmp_path / "r.md").read_text()
-    assert 50_000 < len(text) <= as_markdown.MOST_CHARACTERS + 10
+    assert 50_000 < len(text) <= MOST_CHARACTERS + 10
     assert "first 12 of 300 rows" in text
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import gpunb
 from gpunb.app.cli import main
-from gpunb.app.running.parameters import declared_by
+from gpunb.app.running.plan.parameters import declared_by
 
 RELEASED = Path(__file__).parents[1] / "samples/released-0.1.0"
 NOTEBOOKS = sorted(path.stem for path in RELEASED.glob("notebooks/*.ipynb"))

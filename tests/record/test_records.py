@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import gpunb
 from gpunb.inputs.text import MOST_DEPTH, parse_json
 from gpunb.record import format
-from gpunb.record.kernel import parameter_names
+from gpunb.record.jupyter import parameter_names
 from gpunb.record.provenance import describe_input, describe_subject
 
 

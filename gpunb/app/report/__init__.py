@@ -2,14 +2,15 @@
 
 from pathlib import Path
 
-from gpunb.app.report import as_html, as_markdown, export
+from gpunb.app.report import export
 from gpunb.app.report.contents import blocks_of
+from gpunb.app.report.page import html_page, markdown_page
 from gpunb.errors import InputError
 from gpunb.files import write_atomically
 from gpunb.inputs.text import PathLike, as_path
 from gpunb.record import Runs
 
-_PAGES = {".html": as_html.page, ".htm": as_html.page, ".md": as_markdown.page}
+_PAGES = {".html": html_page, ".htm": html_page, ".md": markdown_page}
 _TABLES = {".csv": export.to_csv, ".parquet": export.to_parquet}
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from gpunb.errors import InputError
 from gpunb.inputs.tables import load_pyarrow
 from gpunb.record import Runs
-from gpunb.record.tables import stacked
+from gpunb.record.results import stacked
 
 _SAMPLES = ("samples", "base_samples")
 # A spreadsheet runs a cell that starts with one of these, even after blanks.

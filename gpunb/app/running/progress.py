@@ -6,8 +6,7 @@ from collections import Counter
 
 from tqdm import tqdm
 
-from gpunb.app.running.case import Case
-from gpunb.app.running.folder import Outcome
+from gpunb.app.running.plan.case import Case, Outcome
 from gpunb.display import one_line
 
 _LONGEST_ERROR = 500

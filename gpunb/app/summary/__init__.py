@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import altair as alt
 import pandas as pd
 
-from gpunb.app.summary.declared import Presenter
 from gpunb.app.summary.first_table import first_tables
+from gpunb.app.summary.presenter import Presenter
 from gpunb.display import counted, markdown_text
 from gpunb.files import runs_folder
 from gpunb.record import Runs, load_runs

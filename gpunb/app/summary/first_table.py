@@ -6,8 +6,8 @@ from itertools import islice
 
 import pandas as pd
 
-from gpunb.app.running.folder import failure_named
-from gpunb.app.summary.declared import Presenter
+from gpunb.app.running.resume.folder import failure_named
+from gpunb.app.summary.presenter import Presenter
 from gpunb.display import counted, one_line
 from gpunb.record import Runs
 from gpunb.record.format import Record

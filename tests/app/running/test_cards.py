@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 import gpunb
-from gpunb.app.running import cards
+from gpunb.app.running.execution import this_machine
 from gpunb.device import Device
 
 # Locks are for the whole machine, but pytest's workers must agree on the tests' names.
@@ -19,7 +19,7 @@ CARDS = (
 
 @pytest.fixture
 def three_cards(monkeypatch):
-    monkeypatch.setattr(cards, "visible_cards", lambda: CARDS)
+    monkeypatch.setattr(this_machine, "visible_cards", lambda: CARDS)
 
 
 @pytest.mark.parametrize(
@@ -49,13 +49,13 @@ def test_a_held_card_keeps_others_waiting_and_the_rest_are_free():
         raise TimeoutError
 
     with (
-        cards.holding(CARDS[0], False, give_up),
-        cards.holding(CARDS[1], False, give_up),
+        this_machine.holding(CARDS[0], False, give_up),
+        this_machine.holding(CARDS[1], False, give_up),
         pytest.raises(TimeoutError),
-        cards.holding(CARDS[0], False, give_up),
+        this_machine.holding(CARDS[0], False, give_up),
     ):
         pass
-    with cards.holding(CARDS[0], False, give_up):
+    with this_machine.holding(CARDS[0], False, give_up):
         pass
 
 

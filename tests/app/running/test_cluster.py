@@ -13,16 +13,17 @@ import textwrap
 import pytest
 
 import gpunb
-from gpunb.app.running import roster, worker
+from gpunb.app.running.dask import connection, worker
 
 pytest.importorskip("distributed")
 
 LOOPBACK = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 PRETEND = """
-from gpunb.app.running import cards, worker
+from gpunb.app.running.dask import worker
+from gpunb.app.running.execution import this_machine
 from gpunb.device import Device
 seen = tuple(Device('gpu', 'Card', n, uuid) for n, uuid in enumerate({uuids!r}))
-cards.visible_cards = worker.visible_cards = lambda: seen
+this_machine.visible_cards = worker.visible_cards = lambda: seen
 """
 TURN = """
 import os, time
@@ -157,7 +158,7 @@ while not os.path.exists({str(tmp_path)!r} + '/' + 'joined'):
 
 
 def test_mistakes_are_named(invoke, write_case, tmp_path, monkeypatch):
-    monkeypatch.setattr(roster, "PATIENCE", 1)
+    monkeypatch.setattr(connection, "PATIENCE", 1)
     write_case("device = 'auto'\ndata = ''")
     with (tmp_path / "large.bin").open("wb") as file:
         file.truncate(worker.MOST_BYTES + 1)

@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from gpunb.app.running.plan import cases_for
+from gpunb.app.running.plan.expansion import cases_for
 
 CELL = """
 count = 3  # a comment with = in it

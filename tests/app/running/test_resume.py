@@ -6,8 +6,8 @@ import nbformat
 import pytest
 
 import gpunb
-from gpunb.app.running.folder import ResultFolder
-from gpunb.app.running.plan import cases_for
+from gpunb.app.running.plan.expansion import cases_for
+from gpunb.app.running.resume.folder import ResultFolder
 
 CODE = """
 import helper, installed

@@ -1,4 +1,4 @@
-"""What a case turned out to need: what its text showed, put right by what its kernel did."""
+"""What a case turned out to depend on: what its text showed, and what its kernel opened."""
 
 import hashlib
 import json
@@ -7,16 +7,24 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
-from gpunb.app.running.case import Case, Place
-from gpunb.app.running.digests import Digests, digests_of, package_paths
-from gpunb.app.running.needs import MOST_FILES, files_under, need_for, needs_of, path_of
+from gpunb.app.running.plan.case import Case, Place
+from gpunb.app.running.resume.dependencies import (
+    MOST_FILES,
+    Digests,
+    digests_of,
+    files_under,
+    need_for,
+    needs_of,
+    package_paths,
+    path_of,
+)
 from gpunb.inputs.notebooks import code_of
 
 _WRITES_FILE = re.compile(r"\s*%%(?:write)?file .*?(\S+)\n")
 _CHANGED = "changed while it ran"
 
 
-class Watch:
+class DependencyTracker:
     """Made just before the case runs."""
 
     def __init__(self, case: Case, place: Place) -> None:

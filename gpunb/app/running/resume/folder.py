@@ -1,34 +1,34 @@
-"""The folder that a batch writes to. Its notebooks are the only state that --resume reads."""
+"""The folder that a batch writes to, and which cases have finished there.
+
+Its notebooks are the only state that --resume reads.
+"""
 
 import contextlib
 import tempfile
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpunb.app.running.case import Attempt, Case
-from gpunb.app.running.digests import Digests
+from gpunb.app.running.plan.case import Attempt, Case, Outcome, Place, Variant
+from gpunb.app.running.resume.dependencies import Digests, digests_of, travels
 from gpunb.app.sharing import anonymise, save_notebook
 from gpunb.errors import InputError
 from gpunb.files import file_stem, write_atomically
 from gpunb.inputs.notebooks import Notebook, read_notebook
 from gpunb.privacy import restore, scrub
-from gpunb.record.reading import RETRIED, Reader, marks_of
+from gpunb.record.loading import RETRIED, Reader, marks_of
 from gpunb.record.run import new_run_id
 
 MARKS_VERSION = 1
 _FAILED = ".failed.ipynb"
 
+FINISHED = "finished"
+
 
 class FolderFull(Exception):
     """Not even a note of failure can be written, so later cases would be lost too."""
-
-
-@dataclass(frozen=True)
-class Outcome:
-    path: Path
-    error: str | None
 
 
 @dataclass(frozen=True)
@@ -129,3 +129,36 @@ def _run_ids(notebook: Notebook) -> list[str]:
         return [record["run_id"] for record in Reader().in_notebook(notebook, "the notebook")]
     except InputError:
         return []
+
+
+def resume_status(
+    cases: list[Case],
+    folder: ResultFolder,
+    digests_there: Callable[[list[str], Variant, Place], Digests],
+) -> list[str]:
+    """For each case: FINISHED, what has changed since it finished, or nothing.
+
+    `digests_there` looks at the machine that would run the cases.
+    """
+    folder.recall(cases)
+    known: dict[object, Digests] = {}
+
+    def changes(case: Case, then: Digests) -> list[str]:
+        place = Place.here(case, folder.path)
+        now = known.setdefault((case.variant, place), {})
+        unknown = then.keys() - now.keys()
+        now |= digests_of(filter(travels, unknown), case.variant, place)
+        if fixed := [need for need in unknown if not travels(need)]:
+            now |= digests_there(fixed, case.variant, place)
+        return sorted({need.partition(":")[2] for need in then if now[need] != then[need]})
+
+    found = []
+    for case in cases:
+        earlier = folder.finished.get(case.key(), [])
+        changed = [changes(case, then) for then in earlier]
+        if [] in changed:
+            del earlier[changed.index([])]  # A plan may list one case twice.
+            found.append(FINISHED)
+        else:
+            found.append(f"{', '.join(changed[-1][:3])} changed" if changed else "")
+    return found

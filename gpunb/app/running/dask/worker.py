@@ -6,12 +6,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import gpunb
-from gpunb.app.running.attempt import attempt
-from gpunb.app.running.case import Attempt, Case, Place, Variant
-from gpunb.app.running.digests import package_digest
-from gpunb.app.running.execution import scratch_folder
-from gpunb.app.running.needs import MOST_FILES, files_under, needs_of, path_of, travels
-from gpunb.app.running.sites import require_kernel
+from gpunb.app.running.execution.process import scratch_folder
+from gpunb.app.running.execution.this_machine import attempt, require_kernel
+from gpunb.app.running.plan.case import Attempt, Case, Place, Variant
+from gpunb.app.running.resume.dependencies import (
+    MOST_FILES,
+    files_under,
+    needs_of,
+    package_digest,
+    path_of,
+    travels,
+)
 from gpunb.app.sharing import anonymise
 from gpunb.device.selection import visible_cards
 from gpunb.display import byte_size

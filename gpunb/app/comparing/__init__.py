@@ -8,9 +8,9 @@ from operator import attrgetter
 from statistics import geometric_mean
 from typing import Any
 
-from gpunb.app.benchmarks import Timing, load_sides
-from gpunb.app.matching import Match, Replicas, match_runs
-from gpunb.app.verdict_table import MISSING, Row, VerdictTable
+from gpunb.app.comparing.matching import Match, Replicas, match_runs
+from gpunb.app.comparing.stored_runs import Timing, load_sides
+from gpunb.app.comparing.verdict_table import MISSING, Row, VerdictTable
 from gpunb.comparison import Cost, stored
 from gpunb.comparison.verdict import (
     AMBIGUOUS,

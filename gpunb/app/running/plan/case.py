@@ -3,11 +3,12 @@
 import copy
 import hashlib
 import json
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gpunb.app.running.parameters import Declared
+from gpunb.app.running.plan.parameters import Declared
 from gpunb.inputs.notebooks import Notebook, code_of, is_code
 
 
@@ -18,6 +19,13 @@ class Variant:
     name: str = ""
     python: str | None = None
     env: tuple[tuple[str, str], ...] = ()
+
+    def variables(self) -> dict[str, str]:
+        """As if it had been activated. An inherited PYTHONPATH would give all the same library."""
+        if not self.python:
+            return dict(self.env)
+        path = os.pathsep.join([str(Path(self.python).parent), os.environ.get("PATH", os.defpath)])
+        return {"PATH": path, "PYTHONPATH": ""} | dict(self.env)
 
 
 @dataclass(frozen=True)
@@ -75,10 +83,16 @@ class Attempt:
     error: str | None
     seconds: float = 0.0
     interrupted: bool = False
-    needs: dict[str, str | None] = field(default_factory=dict)  # see needs.py
+    needs: dict[str, str | None] = field(default_factory=dict)  # each dependency's digest
     files: dict[str, bytes] = field(default_factory=dict)  # results made on another machine
 
     @classmethod
     def lost(cls, case: Case, error: object, interrupted: bool = False) -> "Attempt":
         """A failure that has no executed notebook to show."""
         return cls(case.blank_notebook(), str(error), interrupted=interrupted)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    path: Path
+    error: str | None

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from gpunb.app.running import worker
-from gpunb.app.running.case import Variant
+from gpunb.app.running.dask import worker
+from gpunb.app.running.plan.case import Variant
 from gpunb.errors import InputError
 
 PATIENCE = 10  # seconds
@@ -31,7 +31,7 @@ class Member:
     fault: str = ""
 
 
-class Roster:
+class Workers:
     def __init__(self, address: str, say: Callable[[str], object]) -> None:
         self.say = say
         self.variants: set[Variant] = set()

@@ -1,4 +1,4 @@
-"""What a run can learn from, and leave in, the notebook kernel that it lives in."""
+"""What a run can learn from, and leave in, the Jupyter kernel that it lives in."""
 
 import ast
 import hashlib

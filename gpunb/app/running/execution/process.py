@@ -13,8 +13,8 @@ from pathlib import Path
 
 import psutil
 
-from gpunb.app.running import supervisor
-from gpunb.app.running.case import Attempt, Case, Place, Variant
+from gpunb.app.running.execution import supervisor
+from gpunb.app.running.plan.case import Attempt, Case, Place
 from gpunb.errors import InputError
 from gpunb.files import CASE_VARIABLE, RUNS_VARIABLE
 from gpunb.inputs.notebooks import Notebook, error_of, read_notebook
@@ -79,14 +79,6 @@ def execute(
     return Attempt(notebook, error, time.monotonic() - started, interrupted)
 
 
-def variables_of(variant: Variant) -> dict[str, str]:
-    """As if it had been activated. An inherited PYTHONPATH would give all variants one library."""
-    if not variant.python:
-        return dict(variant.env)
-    path = os.pathsep.join([str(Path(variant.python).parent), os.environ.get("PATH", os.defpath)])
-    return {"PATH": path, "PYTHONPATH": ""} | dict(variant.env)
-
-
 def _prepare(case: Case, scratch: Path) -> None:
     """A kernel of our own, so that the notebook runs where we say, whatever it asks for."""
     argv = [
@@ -100,7 +92,7 @@ def _prepare(case: Case, scratch: Path) -> None:
     # A copy, since a script's folder is searched for modules while it runs.
     (scratch / "start.py").write_bytes(Path(__file__).with_name("kernel_start.py").read_bytes())
     # jupyter_client expands ${NAME} in these.
-    env = {name: text.replace("$", "$$") for name, text in variables_of(case.variant).items()}
+    env = {name: text.replace("$", "$$") for name, text in case.variant.variables().items()}
     spec = {"argv": argv, "env": env, "display_name": "Python 3", "language": "python"}
     documents = {
         f"kernels/{supervisor.KERNEL}/kernel.json": spec,

@@ -1,12 +1,13 @@
-"""A report as one HTML file. It has no script, and fetches nothing."""
+"""The parts of a report's page, which hold plain text, and their forms in HTML and Markdown."""
 
 import base64
 import html
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from gpunb import charts
-from gpunb.app.report.blocks import Block, Charts, Heading, Table, Text
-from gpunb.display import one_line
+from gpunb.app.summary import Section
+from gpunb.display import markdown_table, markdown_text, one_line
 
 _LONGEST_TEXT = 2000
 _PAGE = """<!doctype html>
@@ -37,8 +38,47 @@ BODY
 </html>
 """
 
+MOST_CHARACTERS = 65_000  # GitHub takes 65,536
+_LONGEST_MARKDOWN = 500
+_CUT = "The rest does not fit in an issue. The HTML report has more."
 
-def page(blocks: list[Block]) -> str:
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    level: int
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: list[list[str]]
+    total: int = 0  # of rows, if there are more than these
+
+    def first(self, count: int) -> "Table":
+        return replace(self, rows=self.rows[:count], total=max(self.total, len(self.rows)))
+
+    @property
+    def remark(self) -> str:
+        cut = self.total > len(self.rows)
+        return f"These are the first {len(self.rows):,} of {self.total:,} rows." if cut else ""
+
+
+@dataclass(frozen=True)
+class Charts:
+    section: Section
+
+
+Block = Heading | Text | Table | Charts
+
+
+def html_page(blocks: list[Block]) -> str:
+    """It has no script, and fetches nothing."""
     return _PAGE.replace("BODY", "\n".join(part for block in blocks for part in _parts(block)))
 
 
@@ -78,3 +118,28 @@ def _cell(text: str) -> str:
 
 def _tag(name: str, text: str) -> str:
     return f"<{name}>{html.escape(one_line(text, _LONGEST_TEXT))}</{name}>"
+
+
+def markdown_page(blocks: list[Block]) -> str:
+    """Tables are shortened until it fits in a GitHub issue."""
+    for rows in (50, 25, 12):
+        parts = list(filter(None, (_written(block, rows) for block in blocks)))
+        if len(text := "\n\n".join(parts)) < MOST_CHARACTERS:
+            return text + "\n"
+    end = text.rfind("\n\n", 0, MOST_CHARACTERS - len(_CUT))
+    return f"{text[:end]}\n\n{_CUT}\n"
+
+
+def _written(block: Block, most_rows: int) -> str:
+    match block:
+        case Heading(text, level):
+            return f"#{'#' * level} {markdown_text(one_line(text, _LONGEST_MARKDOWN))}"
+        case Text(text):
+            return markdown_text(one_line(text, _LONGEST_MARKDOWN))
+        case Table():
+            shown = block.first(most_rows)
+            lines = [
+                [one_line(c, _LONGEST_MARKDOWN) for c in row] for row in (shown.header, *shown.rows)
+            ]
+            return f"{markdown_table(lines)}\n\n{shown.remark}".rstrip()
+    return ""  # An issue cannot hold a picture in its text.

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpunb.app.running import worker
-from gpunb.app.running.cards import card_named_by
-from gpunb.app.running.case import Attempt, Case, Place, Variant
-from gpunb.app.running.digests import Digests, digests_of
-from gpunb.app.running.execution import Chore
+from gpunb.app.running.dask import worker
+from gpunb.app.running.dask.connection import PATIENCE, Member, Workers
+from gpunb.app.running.execution.process import Chore
+from gpunb.app.running.execution.this_machine import card_named_by
+from gpunb.app.running.plan.case import Attempt, Case, Place, Variant
 from gpunb.app.running.progress import Progress
-from gpunb.app.running.roster import PATIENCE, Member, Roster
+from gpunb.app.running.resume.dependencies import Digests, digests_of
 from gpunb.errors import InputError
 
 MOST_LOSSES = 3
@@ -36,11 +36,11 @@ class _Turn:
 
 
 class Cluster:
-    def __init__(self, roster: Roster) -> None:
-        self._roster = roster
+    def __init__(self, workers: Workers) -> None:
+        self._workers = workers
 
     def check(self, cases: list[Case], out: Path) -> None:
-        self._roster.variants = {case.variant for case in cases}
+        self._workers.variants = {case.variant for case in cases}
         for case in cases:
             if named := card_named_by(case):
                 raise InputError(
@@ -53,10 +53,12 @@ class Cluster:
     def digests(self, needs: list[str], variant: Variant, place: Place) -> Digests:
         address, future = "", None
         while True:
-            ready = self._roster.ready()
-            if address not in self._roster.members:
+            ready = self._workers.ready()
+            if address not in self._workers.members:
                 address = next(iter(ready), "")
-                future = address and self._roster.submit(address, digests_of, needs, variant, place)
+                future = address and self._workers.submit(
+                    address, digests_of, needs, variant, place
+                )
             elif future and future.done():
                 return dict(future.result())
             time.sleep(_POLL_SECONDS)
@@ -64,16 +66,16 @@ class Cluster:
     def run(
         self, cases: list[Case], out: Path, progress: Progress, meanwhile: Chore
     ) -> Iterator[tuple[Case, Attempt]]:
-        self._roster.say = progress.say
+        self._workers.say = progress.say
         turns = itertools.groupby(cases, lambda case: case.turn)
         waiting = deque(_Turn(deque(variants)) for _, variants in turns)
         running: dict[str, _Turn] = {}  # by card, or by worker if it has none
         while waiting or running:
-            ready = self._roster.ready()
+            ready = self._workers.ready()
             for slot, turn in list(running.items()):
                 if result := self._result_of(turn):
                     yield turn.cases.popleft(), result
-                if not turn.cases or turn.address not in self._roster.members:
+                if not turn.cases or turn.address not in self._workers.members:
                     del running[slot]
                     waiting.extendleft([turn] if turn.cases else [])
             for slot, address in _free_slots(ready, running):
@@ -95,12 +97,12 @@ class Cluster:
         except (InputError, OSError) as error:
             return Attempt.lost(case, error)
         gpu = None if slot == turn.address else slot
-        turn.future = self._roster.submit(turn.address, worker.serve, parcel, gpu)
+        turn.future = self._workers.submit(turn.address, worker.serve, parcel, gpu)
         return None
 
     def _result_of(self, turn: _Turn) -> Attempt | None:
         """None while its first case is running, and if that must run again."""
-        future, is_alive, error = turn.future, turn.address in self._roster.members, ""
+        future, is_alive, error = turn.future, turn.address in self._workers.members, ""
         if future is None or (is_alive and not future.done()):
             return None
         case, turn.future = turn.cases[0], None
@@ -112,7 +114,7 @@ class Cluster:
         future.cancel()
         turn.losses += 1
         if turn.losses < MOST_LOSSES:
-            self._roster.say(f"{case.label} lost its worker, and will run again.")
+            self._workers.say(f"{case.label} lost its worker, and will run again.")
             return None
         turn.losses = 0
         return Attempt.lost(case, f"It lost {MOST_LOSSES} workers.{error}")

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from gpunb import charts
-from gpunb.app.running import painter
+from gpunb.app.running.execution import renderer
 from gpunb.app.running.progress import Progress
 from gpunb.inputs.notebooks import outputs, read_notebook
 
@@ -37,11 +37,11 @@ def drawn_in(path):
     return [charts.PNG in data for data in shown_in(path)]
 
 
-def painters_of(process):
+def renderers_of(process):
     found = []
     for child in process.children():
         with contextlib.suppress(psutil.Error):
-            found += [child] * (painter.__name__ in child.cmdline())
+            found += [child] * (renderer.__name__ in child.cmdline())
     return found
 
 
@@ -64,9 +64,9 @@ def progress():
 
 @pytest.fixture
 def draw(progress):
-    with contextlib.closing(painter.Painter(progress)) as opened:
+    with contextlib.closing(renderer.Renderer(progress)) as opened:
         yield opened.draw
-    assert not painters_of(psutil.Process())
+    assert not renderers_of(psutil.Process())
 
 
 def test_a_picture_shows_the_cleaned_chart(command, write_case, tmp_path):
@@ -94,7 +94,7 @@ def test_no_cell_runs_until_the_previous_case_is_drawn(
         with (tmp_path / "order").open("a") as order:
             order.write("drawn ")
 
-    monkeypatch.setattr(painter.Painter, "draw", draw_slowly)
+    monkeypatch.setattr(renderer.Renderer, "draw", draw_slowly)
     write_case("with open('order', 'a') as order: order.write('ran ')")
     assert invoke("run", write_plan(repeats=2), "--out", "out").exit_code == 0
     assert (tmp_path / "order").read_text().split() == ["ran", "drawn"] * 2
@@ -103,12 +103,12 @@ def test_no_cell_runs_until_the_previous_case_is_drawn(
 def test_one_process_draws_them_all_and_none_starts_in_vain(draw, write_charts, tmp_path, capsys):
     draw(write_charts("none.ipynb"))
     draw(tmp_path / "never saved.ipynb")
-    assert not painters_of(psutil.Process())
+    assert not renderers_of(psutil.Process())
     first, second = write_charts("é 1.ipynb", DOT, DOT), write_charts("2.ipynb", DOT)
     draw(first)
-    (process,) = painters_of(psutil.Process())
+    (process,) = renderers_of(psutil.Process())
     draw(second)
-    assert painters_of(psutil.Process()) == [process]
+    assert renderers_of(psutil.Process()) == [process]
     assert drawn_in(first) + drawn_in(second) == [True] * 3
     assert not capsys.readouterr().out
 
@@ -125,10 +125,10 @@ def test_a_hang_or_a_crash_loses_nothing(draw, progress, write_charts, monkeypat
     before = path.read_bytes()
     with monkeypatch.context() as patch:
         if "over" in fault:
-            patch.setattr(painter, "MOST_SECONDS", 1)
+            patch.setattr(renderer, "MOST_SECONDS", 1)
         else:
             patch.setattr(
-                progress, "tick", lambda: [p.kill() for p in painters_of(psutil.Process())]
+                progress, "tick", lambda: [p.kill() for p in renderers_of(psutil.Process())]
             )
         draw(path)
     assert f"huge.ipynb: drawing its charts {fault}" in capsys.readouterr().out
@@ -145,7 +145,7 @@ def test_a_batch_stopped_while_drawing_keeps_its_case(
     arguments = "run", write_case("size = 1", code), "--out", tmp_path / "out"
     batch = launch("gpunb", *arguments, stdout=subprocess.DEVNULL, cwd=tmp_path)
     found = []
-    wait_until(lambda: found.extend(painters_of(psutil.Process(batch.pid))) or found)
+    wait_until(lambda: found.extend(renderers_of(psutil.Process(batch.pid))) or found)
     batch.send_signal(stop)
     assert batch.wait(60) == (130 if stop == signal.SIGINT else -stop)
 

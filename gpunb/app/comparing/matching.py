@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from gpunb.app.benchmarks import StoredRun
+from gpunb.app.comparing.stored_runs import StoredRun
 from gpunb.errors import InputError, suggest
 
 _SYNONYMS = {"workload": "parameters", "dataset": "inputs", "software": "environment"}

@@ -12,7 +12,7 @@ from gpunb.inputs.names import spelled_as, with_known_keys
 from gpunb.inputs.notebooks import Notebook, joined, read_notebook
 from gpunb.inputs.yaml_text import Bare, parse_yaml
 from gpunb.privacy import restore
-from gpunb.record.kernel import assigned_names
+from gpunb.record.jupyter import assigned_names
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _FORM_WITH_CHOICES = re.compile(r"(\w+).*# ?@param \[(.*)\]")

@@ -18,8 +18,8 @@ from gpunb.errors import InputError
 from gpunb.inputs import nvbench
 from gpunb.inputs.text import PathLike, as_path
 from gpunb.record.format import Record
-from gpunb.record.reading import CaseFailed, NoRecord, Reader, files_in, problem_with
-from gpunb.record.tables import cost_in, measurements_in
+from gpunb.record.loading import CaseFailed, NoRecord, Reader, files_in, problem_with
+from gpunb.record.results import cost_in, measurements_in
 from gpunb.timing import Measurement
 
 # Without the samples, their correlation is unknown. This allows for one of 0.8 between neighbours.

@@ -25,7 +25,7 @@ _FINISHING_SECONDS = 5
 _LONGEST_FAULT = 500
 
 
-class Painter:
+class Renderer:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._process: subprocess.Popen[bytes] | None = None

@@ -1,0 +1,1 @@
+"""Running a case, in processes of its own, on this machine."""
