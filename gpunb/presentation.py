@@ -13,7 +13,6 @@ from gpunb.record.format import Record
 if TYPE_CHECKING:
     import altair as alt
 
-ENTRY_POINTS = "gpunb.experiments"
 OURS = "gpunb"  # as records name it
 
 

@@ -10,7 +10,17 @@ from gpunb.record.run import SavedRun, new_run_id
 
 
 def offer(saved: SavedRun) -> SavedRun:
-    """On Colab, download the run's record and its report. Elsewhere, do nothing."""
+    """On Colab, download a run's record and its report. Elsewhere, do nothing.
+
+    Args:
+        saved: What `Run.finish` gave.
+
+    Returns:
+        `saved`, so that the cell still shows it.
+
+    Example:
+        >>> downloads.offer(run.finish())
+    """
     if _is_open_in_colab():
         _download(saved.path)  # First, since the report can wait and the machine may not.
         _download_report(Runs([saved.record]), saved.path.with_suffix(".html"))
@@ -18,7 +28,14 @@ def offer(saved: SavedRun) -> SavedRun:
 
 
 def offer_report(runs: Runs) -> None:
-    """On Colab, download a report of the runs. Elsewhere, do nothing."""
+    """On Colab, download a report of some runs. Elsewhere, do nothing.
+
+    Args:
+        runs: What `load_runs` gave.
+
+    Example:
+        >>> downloads.offer_report(gpunb.load_runs("data/runs"))
+    """
     if _is_open_in_colab() and runs.records:
         _download_report(runs, runs_folder() / f"report-{new_run_id()}.html")
 

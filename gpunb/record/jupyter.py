@@ -26,7 +26,7 @@ def current_case() -> dict[str, Any]:
 
 
 def note_use(kind: str, name: str) -> None:
-    """Tell `gpunb run` of a "file" or a "package" whose change should make --resume rerun."""
+    """Tell `gpunb run` of a "file", "code" or "package" whose change should make --resume rerun."""
     if listing := current_case().get("uses"):
         with Path(listing).open("a") as file:
             print(json.dumps([kind, name]), file=file)

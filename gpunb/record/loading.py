@@ -26,6 +26,17 @@ RETRIED = ".retried"  # where `gpunb run --resume` puts the failures that it has
 
 @dataclass(frozen=True, repr=False)
 class Runs(display.Described):
+    """Stored runs, as `load_runs` gives them. `len` counts them.
+
+    Attributes:
+        records: Each run's record as a dict, oldest first.
+        problems: What is wrong with each file that gave no usable record, by its name.
+
+    Example:
+        >>> runs = gpunb.load_runs("data/runs")
+        >>> runs.table(runs.names()[0])
+    """
+
     records: list[format.Record]  # oldest first
     problems: dict[str, str] = field(default_factory=dict)  # file → what is wrong
 
@@ -35,7 +46,21 @@ class Runs(display.Described):
     def table(
         self, name: str, *, experiment: str | None = None, include_failed: bool = False
     ) -> pd.DataFrame:
-        """The results called `name` of every complete run, with their run, device and source."""
+        """Gather one table from every run.
+
+        Args:
+            name: The name that was given to `Run.add`.
+            experiment: Read the runs of this experiment only.
+            include_failed: Read failed and interrupted runs too.
+
+        Returns:
+            A DataFrame with `run_id`, `experiment`, `device`, `source`, any `variant`, the axes
+            and the results. A measurement is one row, with its samples and their statistics in
+            seconds. A comparison is one row too, with its verdict and both sides' samples.
+
+        Example:
+            >>> runs.table("time", experiment="saxpy").groupby("n")["median"].median()
+        """
         records = [record for record in self.records if experiment in (None, record["experiment"])]
         if experiment and not records:
             known = (record["experiment"] for record in self.records)
@@ -48,11 +73,25 @@ class Runs(display.Described):
         return results.table_of(usable, name)
 
     def names(self) -> list[str]:
-        """The names that `table` takes."""
+        """List the tables that the runs hold.
+
+        Returns:
+            The names that `table` takes.
+
+        Example:
+            >>> tables = {name: runs.table(name) for name in runs.names()}
+        """
         return list(dict.fromkeys(e["name"] for record in self.records for e in record["results"]))
 
     def overview(self) -> pd.DataFrame:
-        """One row for each run."""
+        """List the runs.
+
+        Returns:
+            A DataFrame with each run's id, experiment, case, status, device, checks and seconds.
+
+        Example:
+            >>> runs.overview().query("status != 'complete'")
+        """
         rows = [
             (
                 *(record[key] for key in ("run_id", "experiment", "case", "repeat", "status")),
@@ -69,9 +108,14 @@ class Runs(display.Described):
         return table
 
     def settings(self) -> pd.DataFrame:
-        """What keeps the runs from being repeats, as text, by run id.
+        """Show what keeps the runs from being repeats of each other.
 
-        That is each parameter that differs, and the code and inputs where they differ further.
+        Returns:
+            A DataFrame of text, indexed by run id. It has each parameter that differs, and a "code
+            hash" or an "input hash" if the runs differ in those as well.
+
+        Example:
+            >>> runs.table("time").join(runs.settings(), on="run_id")
         """
         rows = [{k: str(v) for k, v in record["parameters"].items()} for record in self.records]
         values = pd.DataFrame(rows, index=[record["run_id"] for record in self.records]).fillna("")
@@ -89,7 +133,14 @@ class Runs(display.Described):
         return values
 
     def checks(self) -> pd.DataFrame:
-        """One row for each check of each run."""
+        """List the checks that the runs made.
+
+        Returns:
+            A DataFrame with the columns `run_id`, `experiment`, `check`, `ok` and `detail`.
+
+        Example:
+            >>> runs.checks().query("not ok")
+        """
         rows = [
             (record["run_id"], record["experiment"], check["name"], check["ok"], check["detail"])
             for record in self.records
@@ -98,6 +149,7 @@ class Runs(display.Described):
         return pd.DataFrame(rows, columns=["run_id", "experiment", "check", "ok", "detail"])
 
     def describe(self) -> tuple[str, dict[str, str]]:
+        """The title and the rows that are shown when the runs are displayed."""
         complete = sum(record["status"] == "complete" for record in self.records)
         names = {"tables": ", ".join(self.names())} if self.records else {}
         title = f"{display.counted(len(self), 'run')}, {complete:,} of them complete"
@@ -187,10 +239,21 @@ class Recording:
 
 
 def load_runs(*paths: PathLike | list[PathLike], lean: bool = False) -> Runs:
-    """Load notebooks, records and folders of them. A run found twice counts once.
+    """Load stored runs. Nothing in them is executed, and a run that is found twice counts once.
 
-    A bad file raises if it was named; in a folder it is listed in `.problems`, and the rest load.
-    lean: hold samples as arrays, for many runs. `.records` are then no longer plain JSON.
+    Args:
+        *paths: Executed notebooks, `.json` or `.json.gz` records, folders, or lists of those.
+        lean: Hold samples as arrays, in a quarter of the memory. `.records` are then no longer
+            plain JSON.
+
+    Returns:
+        The `Runs`. A bad file or a failed case in a folder is listed in their `.problems`.
+
+    Raises:
+        InputError: If a file that you named is missing, damaged or of a newer format.
+
+    Example:
+        >>> gpunb.load_runs("data/runs", "from-a-colleague.ipynb").overview()
     """
     reader, problems = Reader(lean), dict[str, str]()
     listed = (path if isinstance(path, list | tuple) else [path] for path in paths)
@@ -245,7 +308,18 @@ def files_in(place: Path) -> Iterator[Path]:
 
 
 def recording_of(experiment: str) -> Recording:
-    """The source of its tables is "recorded"."""
+    """Load the H100 run that gpunb bundles for an experiment which needs a GPU.
+
+    Args:
+        experiment: Its name, such as "scheduling".
+
+    Returns:
+        An object with the `.runs`, whose source is "recorded", and a `.banner` in Markdown that
+        tells the reader so. If there is no such run, the runs are empty and the banner says that.
+
+    Example:
+        >>> gpunb.recording_of("scheduling").runs.names()
+    """
     path = bundled(f"data/reference/h100/{experiment}.json.gz")
     if not path.exists():
         return Recording(Runs([]), "> **This needs a GPU,** and gpunb holds no recorded run of it.")

@@ -5,6 +5,7 @@ import hashlib
 import inspect
 import os
 import subprocess
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,15 @@ import numpy as np
 from gpunb.device.arrays import to_host
 from gpunb.errors import InputError
 from gpunb.inputs.text import as_path, existing_file
+from gpunb.record.code_hash import (
+    SOURCE_SUFFIXES,
+    c_hash,
+    file_hash,
+    included_headers,
+    measuring_files,
+    python_hash,
+)
 from gpunb.record.jupyter import note_use
-
-SOURCE_SUFFIXES = {".py", ".pyx", ".cu", ".cuh", ".c", ".cpp", ".h", ".hpp"}
 
 
 def describe_subject(subject: Any) -> list[dict[str, Any]]:
@@ -28,13 +35,13 @@ def describe_subject(subject: Any) -> list[dict[str, Any]]:
         return describe_subject(subject.func)
     if isinstance(subject, os.PathLike) or (isinstance(subject, str) and _is_path(subject)):
         path = as_path(subject).resolve()
-        note_use("file", str(path))
+        note_use("code", str(path))
         return [_describe_path(path.name, path if path.is_dir() else existing_file(path))]
     if isinstance(subject, str):
         return [_description(subject)]
     if inspect.ismodule(subject) and getattr(subject, "__file__", None):
         file = Path(inspect.getfile(subject))
-        note_use("package", subject.__name__.partition(".")[0])
+        note_use("package", subject.__name__)
         return [_describe_path(subject.__name__, file.parent if file.stem == "__init__" else file)]
     name = getattr(subject, "__name__", None) or getattr(subject, "name", type(subject).__name__)
     try:
@@ -42,7 +49,8 @@ def describe_subject(subject: Any) -> list[dict[str, Any]]:
         source = getattr(subject, "code", None) or inspect.getsource(subject)
     except (OSError, TypeError):
         return [_description(name)]
-    return [_description(name, hashlib.sha256(source.encode()).hexdigest()) | {"source": source}]
+    hash_of = c_hash if getattr(subject, "code", None) else python_hash
+    return [_description(name, hash_of(textwrap.dedent(source).encode())) | {"source": source}]
 
 
 def describe_input(name: str, data: Any) -> dict[str, Any]:
@@ -76,9 +84,10 @@ def _is_path(text: str) -> bool:
 def _describe_path(name: str, path: Path) -> dict[str, Any]:
     folder = path if path.is_dir() else path.parent
     digest = hashlib.sha256()
-    for file in _source_files(path) if path.is_dir() else [path]:
-        digest.update(file.relative_to(folder).as_posix().encode() + b"\0")
-        digest.update(hashlib.sha256(file.read_bytes()).digest())
+    files = measuring_files(_source_files(path)) if path.is_dir() else [path]
+    named = [(os.path.relpath(file, folder), file) for file in files]
+    for label, file in named + [(header.name, header) for header in included_headers(files)]:
+        digest.update(os.fsencode(f"{label}\0{file_hash(file)}"))
     description = _description(name, digest.hexdigest())
     # An installed package can lie inside a repository that knows nothing of it.
     target = "." if path.is_dir() else path.name

@@ -24,6 +24,13 @@ from gpunb.record.results import plain
 
 @dataclass(frozen=True, repr=False)
 class SavedRun(display.Described):
+    """A finished run.
+
+    Attributes:
+        path: The JSON file that holds its record.
+        record: The record itself, as a dict.
+    """
+
     path: Path
     record: format.Record
 
@@ -36,7 +43,15 @@ class SavedRun(display.Described):
 
 
 class Run(display.Described):
-    """Made by `start_run`."""
+    """A run in progress, which collects results and checks for one record. `start_run` makes it.
+
+    Nothing is written until `finish` is called or a check fails.
+
+    Example:
+        >>> run = gpunb.start_run("sorting")
+        >>> run.add("time", gpunb.measure(lambda: sorted(range(1000))), n=1000)
+        >>> run.finish().path
+    """
 
     def __init__(self, content: format.Record, folder: Path) -> None:
         self._content = content
@@ -49,13 +64,22 @@ class Run(display.Described):
 
     @property
     def run_id(self) -> str:
+        """The run's unique name. Ids sort by the time at which their runs began."""
         return str(self._content["run_id"])
 
     def add(self, name: str, result: Any, /, **axes: Any) -> None:
-        """Append a result or a DataFrame to the table `name`, with a column for each axis.
+        """Append a result to one of the run's tables.
 
-        A DataFrame's numbers are taken to come from this run's device, unless a `source` axis or
-        column says "gpu", "cpu", "simulated", "recorded" or "published".
+        Args:
+            name: The table, which is made on first use.
+            result: A DataFrame, or what `measure`, `compare`, `sweep` or another gpunb call gave.
+            **axes: What was varied, such as `n=1000`. Each becomes a column. A DataFrame is taken
+                to come from the run's device, unless a `source` axis or column says "gpu", "cpu",
+                "simulated", "recorded" or "published".
+
+        Example:
+            >>> run.add("time", gpunb.measure(lambda: x * 2), n=x.size)
+            >>> run.add("paper", pandas.DataFrame({"seconds": [0.2]}), source="published")
         """
         self._require_open()
         if self._parameters_changed():
@@ -71,17 +95,45 @@ class Run(display.Described):
         ]
 
     def add_input(self, name: str, data: Any) -> None:
-        """Note the checksum of a file or an array that the results depend on."""
+        """Note the checksum of data that the results depend on. The data itself is not stored.
+
+        Args:
+            name: What to call it.
+            data: A file's path, or a NumPy, CuPy or PyTorch array.
+
+        Example:
+            >>> run.add_input("weights", "weights.npy")
+        """
         self._require_open()
         self._content["inputs"].append(provenance.describe_input(_name(name), data))
 
     def add_subject(self, *subject: Any) -> None:
-        """Name more code under test. A function's or a kernel's source goes into the record."""
+        """Name more code under test, as `start_run(subject=...)` does.
+
+        Args:
+            *subject: Modules, functions, CuPy kernels, paths or labels. The source of a function
+                or a kernel goes into the record.
+
+        Example:
+            >>> run.add_subject(base, new)
+        """
         self._require_open()
         self._content["subject"] += scrub(provenance.describe_subject(subject))
 
     def check(self, name: str, ok: Any, *, detail: str = "") -> None:
-        """Note a check. If it is false, save the record as failed and raise `CheckFailed`."""
+        """Note whether a result was right. Check before you time.
+
+        Args:
+            name: What is claimed, in words.
+            ok: True or False. Anything else is refused, since a NaN would count as true.
+            detail: More to say about it, such as the largest error.
+
+        Raises:
+            CheckFailed: If `ok` is false. The record is first saved as failed.
+
+        Example:
+            >>> run.check("matches NumPy", numpy.allclose(result, expected))
+        """
         self._require_open()
         verdict = ok.item() if getattr(ok, "shape", None) == () else ok
         # A NaN error, a message or a non-empty list would all count as true.
@@ -98,17 +150,37 @@ class Run(display.Described):
             raise CheckFailed(f"Check failed: {name}. {detail} The record is {saved.path.name}.")
 
     def table(self, name: str) -> pd.DataFrame:
-        """The results so far, as `load_runs` will give them."""
+        """Read back the results so far.
+
+        Args:
+            name: A table that was given to `add`.
+
+        Returns:
+            A DataFrame, as `Runs.table` will give it from the stored record.
+
+        Example:
+            >>> run.table("time")[["n", "median"]]
+        """
         return results.table_of([self._content], _name(name))
 
     def finish(self) -> SavedRun:
-        """Write the record to a file, and into this cell's output."""
+        """Write the record to a file, and into the output of the cell that calls this.
+
+        The file goes to data/runs, or to the folder that $GPUNB_RUNS names.
+
+        Returns:
+            The saved run, with its `.path` and its `.record`.
+
+        Example:
+            >>> gpunb.load_runs(run.finish().path)
+        """
         if not self._saved:
             return self._save("interrupted" if self._interrupted else "complete")
         _embed(self._saved)  # Running the cell again has cleared its output.
         return self._saved
 
     def describe(self) -> tuple[str, dict[str, str]]:
+        """The title and the rows that are shown when the run is displayed."""
         device = self._content["device"]
         rows = {"device": f"{device['kind'].upper()}: {device['name']}"}
         if device["problem"]:
@@ -150,12 +222,23 @@ def start_run(
     device: str | Device = "auto",
     whole_card: bool = False,
 ) -> Run:
-    """Begin a run of the experiment `name`.
+    """Begin a run, whose record will hold its results, checks, parameters and machine.
 
-    parameters: by default, the notebook's parameters in effect.
-    subject: the code under test: a module, function, path or label, or a list of them.
-    protocol: raise it whenever what the notebook measures changes.
-    whole_card: refuse a MIG slice.
+    Args:
+        name: The experiment. Runs of one name are charted and compared together.
+        parameters: What the run was asked to do. By default, the notebook's parameters.
+        subject: The code under test: a module, function, CuPy kernel, path or label, or a list of
+            them. The record holds a hash of each, with its git revision or its source.
+        protocol: Raise this whenever the notebook measures something else, so that runs from
+            before and after are never pooled.
+        device: The device to describe: "auto", "cpu", "gpu", "gpu:1" or "gpu:<UUID>".
+        whole_card: Refuse a MIG slice, which is a hardware partition of a card.
+
+    Returns:
+        A `Run`. Add results to it, and end with its `finish`.
+
+    Example:
+        >>> run = gpunb.start_run("saxpy", parameters={"n": 1000}, subject=saxpy)
     """
     if not isinstance(parameters, Mapping | None):
         raise InputError(f"parameters must be a dict, not {type(parameters).__name__}.")

@@ -91,7 +91,26 @@ def compare_runs(
     suite_confidence: float = stored.SUITE_CONFIDENCE,
     noise: float | None = None,
 ) -> VerdictTable:
-    """Each side is a notebook, a record, an NVBench JSON file, or a folder of them."""
+    """Give a verdict on each benchmark of two sets of stored runs, as `gpunb compare` does.
+
+    Args:
+        base: A notebook, a record, an NVBench JSON file, or a folder of them.
+        new: The same, for the version that is judged.
+        allow: The fields or groups of fields that may differ, such as "device" or "mode".
+        margin: A smaller relative change than this counts as none.
+        confidence: Of each benchmark's interval.
+        suite_confidence: The chance that none of the verdicts is a false alarm.
+        noise: The relative deviation between reruns to assume, if a side has only one run.
+
+    Returns:
+        A table with `.rows` and `.notes`, and `.to_text()`, `.to_markdown()` and `.to_list()`.
+
+    Raises:
+        InputError: If the runs were made under different conditions that `allow` does not name.
+
+    Example:
+        >>> print(compare_runs("results/base", "results/new").to_text())
+    """
     margin, alpha = checked_rule(margin, confidence)
     suite_alpha = 1 - real_number("suite_confidence", suite_confidence, 0.5, 0.999999)
     noise = None if noise is None else real_number("noise", noise, 0, 1)

@@ -65,20 +65,51 @@ class Section:
 
 
 def gather(paths: Sequence[str]) -> Runs:
-    """With no paths, the folder that runs are written to."""
+    """Load runs for a summary.
+
+    Args:
+        paths: Notebooks, records or folders. With none, the folder that runs are written to.
+
+    Returns:
+        The `Runs`, with their samples held as arrays.
+
+    Example:
+        >>> runs = summary.gather(["data/reference"])
+    """
     default = [runs_folder()] if runs_folder().is_dir() else []
     return load_runs(*(paths or default), lean=True)
 
 
 def check_counts(runs: Runs) -> pd.DataFrame:
-    """How often each check passed and failed, failures first."""
+    """Count how often each check passed and failed.
+
+    Args:
+        runs: What `gather` gave.
+
+    Returns:
+        A DataFrame indexed by experiment and check, failures first.
+
+    Example:
+        >>> summary.check_counts(runs).query("failed > 0")
+    """
     checks = runs.checks().assign(passed=lambda t: t["ok"] * 1, failed=lambda t: 1 - t["passed"])
     counts = checks.groupby(["experiment", "check"], sort=False)[["passed", "failed"]].sum()
     return counts.sort_values("failed", ascending=False, kind="stable")
 
 
 def sections(runs: Runs, most_charts: int = MOST_CHARTS) -> list[Section]:
-    """One for each experiment, protocol, device and variant, since these are never pooled."""
+    """Group the complete runs by experiment, protocol, device and variant, and chart each group.
+
+    Args:
+        runs: What `gather` gave.
+        most_charts: How many charts all the sections may have together.
+
+    Returns:
+        The sections, each with a `.heading` in Markdown, `.tables` with titles, and `.charts`.
+
+    Example:
+        >>> gpunb.charts.show(*summary.sections(runs)[0].charts)
+    """
     groups = defaultdict(list)
     for record in runs.records:
         if record["status"] == "complete":

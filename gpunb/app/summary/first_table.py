@@ -19,7 +19,18 @@ _LONGEST_CELL = 80
 
 
 def first_tables(runs: Runs) -> Iterator[tuple[str, pd.DataFrame]]:
-    """A table for each model of device, GPUs first. What left no record comes before them."""
+    """Say of each experiment whether it passed, with one figure beside its strongest peer.
+
+    Args:
+        runs: What `gather` gave.
+
+    Returns:
+        A title and a DataFrame for each model of device, GPUs first. Cases that left no record
+        come before them.
+
+    Example:
+        >>> dict(summary.first_tables(runs))
+    """
     if len(lost := _without_record(runs)):
         yield WITHOUT_RECORD, lost.head(MOST_EXPERIMENTS)
     devices: dict[tuple[str, str], dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))

@@ -12,8 +12,9 @@ import pandas as pd
 
 from gpunb.app.summary.plain import plain_charts, plain_headline
 from gpunb.display import one_line
-from gpunb.presentation import ENTRY_POINTS, Headline, Presentation
+from gpunb.presentation import Headline, Presentation
 from gpunb.record import Runs
+from gpunb.record.code_hash import PRESENTATIONS
 
 RAISE_VARIABLE = "GPUNB_RAISE_FAULTS"  # set by tests, and by whoever wants the traceback
 _LONGEST_FAULT = 200
@@ -91,6 +92,6 @@ class Presenter:
 @functools.cache
 def _installed() -> dict[str, list[EntryPoint]]:
     found: dict[str, list[EntryPoint]] = {}
-    for entry_point in entry_points(group=ENTRY_POINTS):
+    for entry_point in entry_points(group=PRESENTATIONS):
         found.setdefault(entry_point.name, []).append(entry_point)
     return found

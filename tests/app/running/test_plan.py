@@ -136,9 +136,10 @@ def test_a_plan_that_cannot_be_included(tmp_path, entry, cause):
 
 
 @pytest.mark.parametrize("plan", ["quick", "full"])
-def test_our_plans_cover_every_experiment(project, plan):
-    experiments = {path.stem for path in project.glob("notebooks/*.ipynb")} - {"summary"}
-    assert {case.name.partition("-")[0] for case in cases_for(plan)} == experiments
+def test_our_plans_cover_every_released_experiment(project, plan):
+    released = project.glob("tests/samples/released-0.1.0/notebooks/*.ipynb")
+    experiments = {path.stem for path in released} - {"summary"}
+    assert {case.name.partition("-")[0] for case in cases_for(plan)} >= experiments
 
 
 def test_letter_case_does_not_matter(tmp_path):

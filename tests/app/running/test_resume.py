@@ -60,8 +60,11 @@ def test_what_makes_a_case_run_again(
     assert (tmp_path / "log.txt").read_text() == "1\n2\n"
 
     for name, text in FILES.items():
-        (tmp_path / name).write_text(text + "\n# changed")
+        (tmp_path / name).write_text(text + "\nchanged = 1")
         assert pending() == 2, name
+        comment = "// changed" if name.endswith(".cu") else "# changed"
+        (tmp_path / name).write_text(f"{text}\n{comment}")
+        assert pending() == (2 if name.endswith(".txt") else 0), name
         (tmp_path / name).write_text(text)
     (tmp_path / "result.txt").write_text("an output is no input")
     (tmp_path / "site/its_dependency.py").write_text("# not followed")
@@ -71,10 +74,55 @@ def test_what_makes_a_case_run_again(
 
     write_plan(matrix={"n": [1, 2]})
     content = nbformat.read(notebook, 4)
+    content.cells[2].source += "# a remark"
     for cell, count in [(nbformat.v4.new_markdown_cell, 0), (nbformat.v4.new_code_cell, 2)]:
         content.cells.append(cell("1"))
         nbformat.write(content, notebook)
         assert pending() == count
+
+
+def test_only_the_parts_of_gpunb_that_measure_count(
+    invoke, pending, write_case, write_plan, project
+):
+    shutil.copytree(project / "gpunb", "gpunb", ignore=shutil.ignore_patterns("__pycache__"))
+    computed = "__import__('gpunb.experi' + 'ments.schedul' + 'ing')"
+    write_case("n = 1", f"from gpunb.experiments import retrieval; {computed}")
+    assert invoke("run", write_plan(), "--out", "out").exit_code == 0
+
+    def matters(pattern, edit="\nedited = 1"):
+        file = next(Path("gpunb").glob(pattern))
+        original = file.read_text()
+        file.write_text(edit(original) if callable(edit) else original + edit)
+        stale = pending()
+        file.write_text(original)
+        return bool(stale)
+
+    assert matters("experiments/retrieval/index.py")
+    assert matters("experiments/scheduling/__init__.py")
+    assert matters("timing/__init__.py")
+    assert matters("cuda/stamps.cuh")
+    assert not matters("experiments/retrieval/index.py", lambda t: t.replace('"""', '"""A ', 1))
+    assert not matters("experiments/retrieval/gpu/search.cu", "// a remark")
+    assert not matters("experiments/boosting/__init__.py")
+    assert not matters("experiments/retrieval/present.py")
+    assert not matters("charts.py")
+    assert not matters("app/report/page.py")
+
+
+def test_python_files_that_are_data_count_in_full(invoke, pending, write_case, write_plan):
+    Path("corpus").mkdir()
+    Path("corpus/text.py").write_text("# words")
+    write_case("folder = 'corpus'")
+    assert (invoke("run", write_plan(), "--out", "out").exit_code, pending()) == (0, 0)
+    Path("corpus/text.py").write_text("# other words")
+    assert pending() == 1
+
+
+def test_a_case_that_0_1_0_finished_is_not_run_again(project, invoke, pending):
+    shutil.copytree(project / "tests/samples/released-0.1.0/batch", ".", dirs_exist_ok=True)
+    assert pending() == 0
+    Path("helper.py").write_text("SIZE = 3")
+    assert pending() == 1
 
 
 @pytest.mark.parametrize("name", ["data", "'da' + 'ta.txt'"])

@@ -38,7 +38,7 @@ class Parcel:
     folders: list[Path]
 
 
-def survey(code: str | None, python: str, variants: set[Variant]) -> tuple[str, ...]:
+def survey(code: str, python: str, variants: set[Variant]) -> tuple[str, ...]:
     """Its cards. Raises unless it has the sender's gpunb (a digest), Python and variants."""
     if code != own_code():
         raise InputError("It has other gpunb code than this machine.")
@@ -49,8 +49,10 @@ def survey(code: str | None, python: str, variants: set[Variant]) -> tuple[str, 
     return tuple(str(card.uuid) for card in visible_cards())
 
 
-def own_code() -> str | None:
-    return package_digest(_PACKAGE, Place(_PACKAGE, _PACKAGE, _PACKAGE / "bundled"))
+def own_code() -> str:
+    place = Place(_PACKAGE, _PACKAGE, _PACKAGE / "bundled")
+    parts = {"gpunb": _PACKAGE, "gpunb.experiments": _PACKAGE / "experiments"}
+    return str([package_digest(name, path, place) for name, path in parts.items()])
 
 
 def to_send(case: Case, place: Place) -> tuple[list[Path], list[Path]]:

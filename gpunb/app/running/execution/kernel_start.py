@@ -43,6 +43,8 @@ def _list_opened_files(listing: str, folders: list[str]) -> None:
         os.write(descriptor, json.dumps([kind, path, changed]).encode() + b"\n")
 
     def on_event(event: str, arguments: tuple) -> None:
+        if event == "import" and arguments[0].startswith("gpunb.experiments."):
+            os.write(descriptor, json.dumps(["package", arguments[0]]).encode() + b"\n")
         if event != "open" and event != "os.rename":
             return
         try:

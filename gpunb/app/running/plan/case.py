@@ -10,6 +10,7 @@ from typing import Any
 
 from gpunb.app.running.plan.parameters import Declared
 from gpunb.inputs.notebooks import Notebook, code_of, is_code
+from gpunb.record.code_hash import python_hash
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,18 @@ class Case:
             cell.update(outputs=[], execution_count=None)
         return notebook
 
-    def key(self) -> str:
-        """Equal for two cases if one can stand for the other, files and packages aside."""
+    def cell_hashes(self) -> list[str]:
+        cells = code_of(self.declared.content)
+        return [python_hash(cell.encode(errors="backslashreplace")) for cell in cells]
+
+    def key(self, verbatim: bool = False) -> str:
+        """Equal for two cases if one can stand for the other, files and packages aside.
+
+        With `verbatim`, the cells' comments count too, as in the marks that 0.1.0 wrote.
+        """
         values = {name: repr(value) for name, value in self.values.items()}
-        notebook = self.declared.notebook.stem, code_of(self.declared.content)
+        cells = code_of(self.declared.content) if verbatim else self.cell_hashes()
+        notebook = self.declared.notebook.stem, cells
         # A computed default looks like None, so setting None must count.
         nones = sorted(name for name, value in self.parameters.items() if value is None)
         parts = notebook, values, nones, self.repeat, self.variant.name, self.variant.env

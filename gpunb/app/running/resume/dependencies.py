@@ -5,10 +5,10 @@ or absolute), "beside:PATH" (from the notebook's folder) or "package:NAME". "cod
 "code-beside:" are for source code, in which comments and docstrings do not count.
 """
 
-import functools
 import hashlib
 import json
 import os
+import pkgutil
 import re
 import subprocess
 import sys
@@ -16,10 +16,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from gpunb import experiments
 from gpunb.app.running.plan.case import Case, Place, Variant
 from gpunb.errors import InputError
 from gpunb.inputs.notebooks import code_of
-from gpunb.record.provenance import SOURCE_SUFFIXES
+from gpunb.record.code_hash import SOURCE_SUFFIXES, file_hash, included_headers, measuring_files
 
 MOST_FILES = 10_000
 # Patterns rather than a parser, since cells hold magics.
@@ -31,6 +32,7 @@ _NO_PART_IN_RESULTS = sys.stdlib_module_names | {"IPython"}
 Digests = dict[str, str | None]  # by need; None for one that is absent
 
 _CODE_SUFFIXES = SOURCE_SUFFIXES | {".so", ".ptx", ".cubin"}
+_EXPERIMENTS = [module.name for module in pkgutil.iter_modules(experiments.__path__)]
 _LOCATE = """
 import importlib.util, json, sys
 specs = [importlib.util.find_spec(name) for name in sys.argv[1:]]
@@ -51,11 +53,12 @@ def needs_of(case: Case, place: Place) -> set[str]:
                 needs.add(f"file:{text}")
             elif folder != place.current and _is_input(str(folder / text), place, folders=False):
                 needs.add(need_for(folder / text, place))  # such as a kernel beside its module
+        needs |= {f"package:{name}" for name in _experiments_named(source)}
         for name in _imported(source) - _NO_PART_IN_RESULTS:
             if f"package:{name}" not in needs:
                 needs.add(f"package:{name}")
                 for module in _local_modules(name, place):
-                    needs.add(need_for(module, place))
+                    needs.add(need_for(module, place, is_code=True))
                     code = (file for file in files_under(module, place) if file.suffix == ".py")
                     pending += [(file.read_text(errors="replace"), file.parent) for file in code]
     return needs
@@ -63,12 +66,12 @@ def needs_of(case: Case, place: Place) -> set[str]:
 
 def path_of(need: str, place: Place) -> Path:
     kind, _, name = need.partition(":")
-    return (place.beside if kind == "beside" else place.current) / os.path.expanduser(name)  # noqa: PTH111
+    return (place.beside if kind.endswith("beside") else place.current) / os.path.expanduser(name)  # noqa: PTH111
 
 
 def travels(need: str) -> bool:
     """Whether it is sent along with the case. The rest must be where the case runs."""
-    return not need.startswith(("package:", "file:/", "file:~"))
+    return not need.removeprefix("code-").startswith(("package:", "file:/", "file:~"))
 
 
 def files_under(path: Path, place: Place) -> list[Path]:
@@ -102,11 +105,23 @@ def _is_input(text: str, place: Place, folders: bool) -> bool:
         return False
 
 
-def need_for(path: Path, place: Place) -> str:
+def need_for(path: Path, place: Place, is_code: bool = False) -> str:
+    prefix = "code-" * is_code
     for kind, folder in (("beside", place.beside), ("file", place.current)):
         if path.is_relative_to(folder):
-            return f"{kind}:{path.relative_to(folder)}"
-    return f"file:{path}"
+            return f"{prefix}{kind}:{path.relative_to(folder)}"
+    return f"{prefix}file:{path}"
+
+
+def package_of(module: str) -> str:
+    """What is followed for a module: its top package, or its own one of gpunb's experiments."""
+    return ".".join(module.split(".")[: 3 if module.startswith("gpunb.experiments.") else 1])
+
+
+def _experiments_named(source: str) -> list[str]:
+    """In doubt, one too many. The kernel also lists those that it imports."""
+    words = set(re.findall(r"\w+", source)) if "experiments" in source else set()
+    return [f"gpunb.experiments.{name}" for name in words.intersection(_EXPERIMENTS)]
 
 
 def _imported(source: str) -> set[str]:
@@ -135,20 +150,23 @@ def digests_of(needs: Iterable[str], variant: Variant, place: Place) -> Digests:
     needs = sorted(needs)
     names = [need.removeprefix("package:") for need in needs if need.startswith("package:")]
     found: Digests = {
-        f"package:{name}": _combined(package_digest(path, place) for path in paths)
+        f"package:{name}": _combined(package_digest(name, path, place) for path in paths)
         for name, paths in package_paths(names, variant, place).items()
     }
     for need in set(needs) - set(found):
         path = path_of(need, place)
-        found[need] = _files_digest(path, files_under(path, place))
+        found[need] = _digest(path, files_under(path, place), as_code=need.startswith("code-"))
     return found
 
 
 def package_paths(names: list[str], variant: Variant, place: Place) -> dict[str, list[Path]]:
-    packages = locate(names, variant)
-    if "gpunb" in names and not variant.name and (place.current / "gpunb/__init__.py").is_file():
-        packages["gpunb"] = [place.current / "gpunb"]  # as the kernel will find it
-    return packages
+    tops = locate(sorted({name.partition(".")[0] for name in names}), variant)
+    if "gpunb" in tops and not variant.name and (place.current / "gpunb/__init__.py").is_file():
+        tops["gpunb"] = [place.current / "gpunb"]  # as the kernel will find it
+    return {
+        name: [path.joinpath(*name.split(".")[1:]) for path in tops[name.partition(".")[0]]]
+        for name in names
+    }
 
 
 def locate(packages: list[str], variant: Variant) -> dict[str, list[Path]]:
@@ -173,12 +191,15 @@ def locate(packages: list[str], variant: Variant) -> dict[str, list[Path]]:
     }
 
 
-def package_digest(path: Path, place: Place) -> str | None:
-    """Of its code. It is the same wherever the package lies."""
+def package_digest(name: str, path: Path, place: Place) -> str | None:
+    """Of its code, wherever it lies. "gpunb" leaves out the experiments, which go by their own."""
     files = [file for file in files_under(path, place) if file.suffix in _CODE_SUFFIXES]
+    if name == "gpunb":
+        files = [file for file in files if not file.is_relative_to(path / "experiments")]
     if (size := sum(file.stat().st_size for file in files)) > 2**24:
         return _combined([str(len(files)), str(size), _listed_digest(path)])
-    return _files_digest(path, files)
+    # Nobody edits an installed library's comments, and parsing it would take seconds.
+    return _digest(path, files, as_code=name.startswith("gpunb") or "-packages/" not in str(path))
 
 
 def _listed_digest(package: Path) -> str | None:
@@ -196,10 +217,13 @@ def _listed_digest(package: Path) -> str | None:
     return _combined(map(_file_digest, files or [package]))
 
 
-def _files_digest(root: Path, files: list[Path]) -> str | None:
+def _digest(root: Path, files: list[Path], as_code: bool) -> str | None:
     if len(files) > MOST_FILES:
         return "too many files to follow"
-    return _combined(f"{file.relative_to(root)} {_file_digest(file)}" for file in files)
+    files = measuring_files(files) if as_code and root.is_dir() else files
+    lines = [f"{file.relative_to(root)} {_file_digest(file, as_code)}" for file in files]
+    headers = included_headers(files) if as_code else []
+    return _combined(lines + [_file_digest(header, as_code) for header in headers])
 
 
 def _combined(parts: Iterable[str | None]) -> str | None:
@@ -207,16 +231,8 @@ def _combined(parts: Iterable[str | None]) -> str | None:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32] if text else None
 
 
-def _file_digest(file: Path) -> str | None:
+def _file_digest(file: Path, as_code: bool = False) -> str | None:
     try:
-        status = file.stat()
-        return _content_digest(file, status.st_ino, status.st_size, status.st_ctime_ns)
+        return file_hash(file, as_code)
     except OSError:
         return None
-
-
-@functools.lru_cache(maxsize=2**16)
-def _content_digest(file: Path, *state: int) -> str:
-    """A dataset is read once for a whole plan, unless its `state` changes."""
-    with file.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest()

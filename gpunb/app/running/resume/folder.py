@@ -46,7 +46,8 @@ class ResultFolder:
 
     def recall(self, cases: list[Case]) -> None:
         """Learn what earlier batches left here. A file that is not whole counts for nothing."""
-        variants, keys = {case.variant.name for case in cases}, {case.key() for case in cases}
+        variants = {case.variant.name for case in cases}
+        keys = {case.key(verbatim): case.key() for case in cases for verbatim in (False, True)}
         for file in (f for name in variants for f in sorted((self.path / name).glob("*.ipynb"))):
             with contextlib.suppress(InputError, KeyError, TypeError, AttributeError):
                 notebook = read_notebook(file)
@@ -54,13 +55,14 @@ class ResultFolder:
                 case = marks["case"]
                 if case["version"] != MARKS_VERSION:
                     continue
+                key = keys.get(case["key"], case["key"])
                 if marks["error"]:
                     records = [r for run in case["runs"] for r in file.parent.glob(f"*-{run}.json")]
                     name = None if case["key"] in keys else (case["name"], case["repeat"])
-                    self._failures.append(_Failure(case["key"], name, [*records, file]))
+                    self._failures.append(_Failure(key, name, [*records, file]))
                 elif case["runs"] == _run_ids(notebook):
                     needs = {restore(need): digest for need, digest in case["needs"].items()}
-                    self.finished[case["key"]].append(needs)
+                    self.finished[key].append(needs)
 
     def save(self, case: Case, attempt: Attempt) -> Outcome:
         try:

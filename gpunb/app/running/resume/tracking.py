@@ -15,12 +15,14 @@ from gpunb.app.running.resume.dependencies import (
     files_under,
     need_for,
     needs_of,
+    package_of,
     package_paths,
     path_of,
 )
 from gpunb.inputs.notebooks import code_of
 
 _WRITES_FILE = re.compile(r"\s*%%(?:write)?file .*?(\S+)\n")
+_COMPILED = re.compile(r"/__pycache__/(\w+)\.[\w.-]+\.pyc$")
 _CHANGED = "changed while it ran"
 
 
@@ -43,7 +45,7 @@ class DependencyTracker:
             for need, digest in self._before.items()
             if self._is_code(need) and _name_of(need) not in own
         }
-        text = json.dumps([cells, code], sort_keys=True)
+        text = json.dumps([self._case.cell_hashes(), code], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
     def needs(self, listing: Path) -> Digests:
@@ -55,8 +57,10 @@ class DependencyTracker:
             self._path(f"file:{f}") for f in self._case.files
         }
 
+        subjects = set(map(Path, uses["code"]))
+
         def is_output(need: str) -> bool:
-            if need not in self._stamps or self._path(need) in declared:
+            if need not in self._stamps or self._path(need) in declared | subjects:
                 return False
             path = self._path(need)
             if any(file.is_relative_to(path) for file in written):
@@ -67,29 +71,31 @@ class DependencyTracker:
 
         kept = {need: digest for need, digest in self._before.items() if not is_output(need)}
         inputs = self._inputs(uses["read"], written)
-        more = {need_for(path, self._place) for path in [*inputs, *declared]}
-        more |= {f"package:{name}" for name in uses["package"]}
+        more = {*inputs, *(need_for(path, self._place) for path in declared)}
+        more |= {need_for(path, self._place, is_code=True) for path in subjects}
+        more |= {f"package:{package_of(name)}" for name in uses["package"]}
         found = digests_of(more - kept.keys(), self._case.variant, self._place)
-        for path in (path for path, changed in inputs.items() if changed):
-            found[need_for(path, self._place)] = _CHANGED
+        found |= {need: _CHANGED for need, changed in inputs.items() if changed}
         return {need: digest for need, digest in found.items() if digest} | kept
 
-    def _inputs(self, read: dict[str, int], written: set[Path]) -> dict[Path, bool]:
+    def _inputs(self, read: dict[str, int], written: set[Path]) -> dict[str, bool]:
         """The user's own files and modules that it only read, and whether each changed since."""
         place = self._place
         names = [need.partition(":")[2] for need in self._before if need not in self._stamps]
         packages = package_paths([*names, "gpunb"], self._case.variant, place).values()
         known = [path for paths in packages for path in paths]
         known += [] if place.current.is_relative_to(place.results) else [place.results]
-        inputs: dict[Path, bool] = {}
+        inputs: dict[str, bool] = {}
+        sources = {name: Path(_COMPILED.sub(r"/\1.py", name)) for name in read}
+        imported = {path for name, path in sources.items() if str(path) != name}
         for name, stamp in read.items():
-            source = re.sub(r"/__pycache__/(\w+)\.[\w.-]+\.pyc$", r"/\1.py", name)
-            path, is_module = Path(source), source != name
+            path, is_module = sources[name], str(sources[name]) != name
             roots = [root for root in (place.current, place.beside) if path.is_relative_to(root)]
             is_visible = any("/." not in f"/{path.relative_to(root)}" for root in roots)
             is_theirs = (is_visible or is_module) and not any(map(path.is_relative_to, known))
             if is_theirs and path not in written and path.is_file() and len(inputs) < MOST_FILES:
-                inputs[path] = not is_module and path.stat().st_ctime_ns != stamp
+                need = need_for(path, place, is_code=is_module or path in imported)
+                inputs[need] = not is_module and path.stat().st_ctime_ns != stamp
         return inputs
 
     def _is_code(self, need: str) -> bool:

@@ -1,0 +1,2 @@
+cases:
+  - notebook: mine.ipynb
