@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 # cuda12 or cuda13 to suit the driver; empty without one.
 CUDA ?= $(shell $(PYTHON) tools/cuda_extra.py)
 CUDA := $(CUDA)
+# Tests that time a GPU must have it to themselves.
+WORKERS ?= $(if $(CUDA),0,auto)
+PYTEST = $(BIN)/pytest -n $(WORKERS) --dist worksteal
 
 comma := ,
 # A stamp for each set of extras, so that nothing is installed twice and a new driver is noticed.
@@ -28,19 +31,21 @@ lint: $(TEST_STAMP)
 	$(BIN)/mypy
 
 unit: $(TEST_STAMP)
-	$(BIN)/pytest
+	$(PYTEST) -m 'not hosts'
 
 # nbval cannot set parameters, so it runs copies into which papermill has put the small presets.
 notebooks: $(TEST_STAMP)
 	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
 	for name in $(basename $(notdir $(wildcard notebooks/*.ipynb))); do \
-		$(BIN)/papermill --prepare-only --log-level ERROR -f parameters/$$name/small.yaml \
+		preset=$$(find parameters -path "parameters/$$name/small.yaml"); \
+		$(BIN)/papermill --prepare-only --log-level ERROR $${preset:+-f $$preset} \
 			notebooks/$$name.ipynb "$$scratch/$$name.ipynb"; \
 	done; \
-	GPUNB_RUNS="$$scratch/runs" $(BIN)/pytest -q --nbval-lax --nbval-current-env "$$scratch"
+	GPUNB_RUNS="$$scratch/runs" GPUNB_RAISE_FAULTS=1 \
+		$(BIN)/pytest -q -n $(WORKERS) --dist loadscope --nbval-lax --nbval-current-env "$$scratch"
 
 hosts: $(TEST_STAMP)
-	$(BIN)/pytest -m hosts
+	$(PYTEST) -m 'hosts or install'
 
 sanitize: $(TEST_STAMP)
 	tools/sanitize.sh $(BIN)/python

@@ -1,4 +1,4 @@
-"""Real installs into new environments, outside the checkout. `make hosts` runs the slow ones."""
+"""Real installs into new environments, outside the checkout. `make hosts` runs them all."""
 
 import json
 import os
@@ -64,8 +64,12 @@ def test_the_wheel_holds_what_it_should(wheel, project):
     patterns = ("notebooks/*.ipynb", "parameters/**/*.yaml", "data/recordings/*.npz")
     wanted = {str(file.relative_to(project)) for each in patterns for file in project.glob(each)}
     bundled = {name.removeprefix("gpunb/bundled/") for name in names if "/bundled/" in name}
-    recorded = ("comparison_quality", "interference", "scheduling")
-    assert bundled == wanted | {f"data/reference/h100/{name}.json.gz" for name in recorded}
+    recordings = (
+        f"data/reference/h100/{n.stem}.json.gz" for n in project.glob("notebooks/*.ipynb")
+    )
+    assert bundled == wanted | {name for name in recordings if (project / name).exists()}
+    assert "data/reference/h100/scheduling.json.gz" in bundled
+    assert any(name.endswith("licenses/LICENSE") for name in names)
     assert {name.partition("/")[0].partition("-")[0] for name in names} == {"gpunb"}
     assert "gpunb/experiments/retrieval/gpu/search.cu" in names
 
@@ -80,14 +84,22 @@ def test_the_set_up_cell_never_installs_by_name(project, tmp_path, source):
     assert (done.returncode, done.stdout + done.stderr) == (0, b"")
 
 
-@pytest.mark.hosts
-@pytest.mark.parametrize("host", ["Colab, from a wheel", "an old host, from git"])
+@pytest.mark.parametrize(
+    "host",
+    [
+        pytest.param("Colab, from a wheel", marks=pytest.mark.install),
+        pytest.param("an old host, from git", marks=pytest.mark.hosts),
+    ],
+)
 def test_every_notebook_on_a_host_without_gpunb(host, wheel, clone, project, tmp_path):
     version, packages, source = (
         ("3.13", COLAB, wheel) if "Colab" in host else ("3.11", OLD_HOST, clone.as_uri())
     )
-    if not (python := shutil.which(f"python{version}")):
-        pytest.skip(f"no python{version} on PATH")
+    python = shutil.which(f"python{version}")
+    if not python or subprocess.run([python, "-V"], capture_output=True).returncode:
+        if "Colab" not in host:
+            pytest.skip(f"no python{version} on PATH")
+        python = sys.executable
     call(python, "-m", "venv", tmp_path / "host")
     programs = tmp_path / "host/bin"
     call(programs / "pip", "install", *packages.split())
@@ -111,8 +123,8 @@ def test_every_notebook_on_a_host_without_gpunb(host, wheel, clone, project, tmp
 
     call(programs / "gpunb", "init", "lab", **there)
     cases = [
-        {"notebook": notebook.stem, "preset": "small"}
-        for notebook in project.glob("notebooks/*.ipynb")
+        {"notebook": preset.parent.name, "preset": "small"}
+        for preset in project.glob("parameters/*/small.yaml")
     ]
     (tmp_path / "content/lab/parameters/all.yaml").write_text(json.dumps({"cases": cases}))
     for plan in (

@@ -5,18 +5,48 @@ from pathlib import Path
 import pytest
 
 import gpunb
-from gpunb.cuda.compiler import compile_for
+from gpunb.cuda.compiler import compile_for, source_text
 from gpunb.experiments.interference.kernels.disassembly import find_disassembler
 
 PACKAGE = Path(gpunb.__file__).parent
 SEARCH = PACKAGE / "experiments/retrieval/gpu/search.cu"
 ELF = b"\x7fELF"
+REGISTERS = re.compile(r"EIATTR_REGCOUNT.*?index@\((\w+)\).*?\.word\s+(0x\w+)", re.S)
+BOUND = re.compile(r"EIATTR_MAX_THREADS.*?\.word\s+(0x\w+)", re.S)
+
+
+def label(path):
+    return f"{path.relative_to(PACKAGE).parts[-3:][0]}-{path.name}"
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 89, 90, 120])
-@pytest.mark.parametrize("source", sorted(PACKAGE.rglob("*.cu")), ids=lambda path: path.name)
-def test_every_kernel_compiles(source, architecture):
-    assert compile_for(architecture, source).startswith(ELF)
+@pytest.mark.parametrize("source", sorted(PACKAGE.rglob("*.cu")), ids=label)
+def test_every_kernel_compiles_and_fits_the_register_file(source, architecture, tmp_path):
+    (tmp_path / "code").write_bytes(code := compile_for(architecture, source))
+    assert code.startswith(ELF)
+    if architecture not in (75, 89):  # Disassembling is slow.
+        return
+    listing = subprocess.check_output([find_disassembler(), tmp_path / "code"], text=True)
+    registers = dict(REGISTERS.findall(listing))
+    kernels = dict(re.findall(r"\.section\s+\.nv\.info\.(\w+)(.*?)(?=\.section\s)", listing, re.S))
+    assert kernels
+    for name, attributes in kernels.items():
+        # A kernel without launch bounds runs in blocks of 512 threads at most.
+        threads = int(bound[1], 16) if (bound := BOUND.search(attributes)) else 512
+        assert int(registers[name], 16) * threads <= 65_536, name
+
+
+@pytest.mark.parametrize("header", sorted(PACKAGE.rglob("*.cuh")), ids=label)
+def test_every_header_includes_what_it_uses(header):
+    assert "#pragma once" in header.read_text()
+    assert b".target sm_75" in compile_for(75, header, ptx=True)
+
+
+def test_a_header_is_written_in_once(tmp_path):
+    (tmp_path / "type.cuh").write_text("#pragma once\nstruct Pair { int a; };\n")
+    (tmp_path / "use.cuh").write_text('#pragma once\n#include "type.cuh"\n')
+    (tmp_path / "all.cu").write_text('#include "use.cuh"\n#include "./type.cuh"\n')
+    assert source_text(tmp_path / "all.cu").split() == ["struct", "Pair", "{", "int", "a;", "};"]
 
 
 @pytest.mark.parametrize(
@@ -27,21 +57,6 @@ def test_every_kernel_compiles(source, architecture):
 def test_search_fits_the_smallest_card_at_any_dimension(name, quads):
     """The compiler refuses more static shared memory than a block may have."""
     assert compile_for(75, SEARCH.with_name(name), QUADS=quads).startswith(ELF)
-
-
-@pytest.mark.parametrize("architecture", [75, 89])
-@pytest.mark.parametrize("source", sorted(PACKAGE.rglob("*.cu")), ids=lambda path: path.name)
-def test_every_block_fits_the_register_file(source, architecture, tmp_path):
-    """A kernel without launch bounds runs in blocks of 512 threads at most."""
-    (tmp_path / "code").write_bytes(compile_for(architecture, source))
-    listing = subprocess.check_output([find_disassembler(), tmp_path / "code"], text=True)
-    registers = re.findall(r"EIATTR_REGCOUNT.*?index@\((\w+)\).*?\.word\s+(0x\w+)", listing, re.S)
-    ptx = compile_for(architecture, source, ptx=True).decode()
-    heads = dict(re.findall(r"\.entry (\w+)([^{]*)", ptx))
-    assert heads
-    for name, head in heads.items():
-        bound = re.search(r"\.maxntid (\d+)", head)
-        assert int(dict(registers)[name], 16) * int(bound[1] if bound else 512) <= 65_536, name
 
 
 def test_an_error_shows_the_compilers_log(tmp_path):
