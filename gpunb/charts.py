@@ -42,7 +42,17 @@ THEME: dict[str, Any] = {
 
 
 def show(*charts: "alt.TopLevelMixin") -> None:
-    """Display Altair charts in the theme, each as Vega-Lite and as a picture."""
+    """Display Altair charts in gpunb's theme, each as Vega-Lite and as a picture.
+
+    The picture is what GitHub and an untrusted notebook show. It needs vl-convert-python; without
+    that, `gpunb render` can add it later.
+
+    Args:
+        *charts: The charts. Each holds all its rows, however many.
+
+    Example:
+        >>> gpunb.charts.show(altair.Chart(table).mark_line().encode(x="n", y="median"))
+    """
     from IPython.display import display
 
     for chart in charts:

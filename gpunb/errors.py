@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """An argument or a file is wrong. The message names the cause and the remedy."""
+    """An argument or a file is wrong. It is a ValueError that names the cause and the remedy."""
 
 
 class DeviceError(InputError):

@@ -1,11 +1,11 @@
 """The analysis and the predictor, on what an H100 really did."""
 
 import pytest
+from gpunb.record.reference import recording_of
 
 import gpunb
 from gpunb.experiments.interference.study import designs, samples, scoring
 from gpunb.experiments.interference.study.findings import finding
-from gpunb.record.reference import recording_of
 
 
 @pytest.fixture(scope="module")

@@ -1,10 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from gpunb.app.summary.declared import Presenter
+from gpunb.record.reference import recording_of
 
 import gpunb
 from gpunb import charts
-from gpunb.app.summary.declared import Presenter
 from gpunb.device import resolve_device
 from gpunb.errors import InputError
 from gpunb.experiments.interference.kernels.disassembly import CLAIMS
@@ -19,7 +20,6 @@ from gpunb.experiments.interference.study.premises import (
     fault_together,
 )
 from gpunb.experiments.interference.study.rig import Rig
-from gpunb.record.reference import recording_of
 
 CARDS = {
     "T4": Sizes(40, 1024, 64 * 2**10, 4 * 2**20, 32),

@@ -1,13 +1,13 @@
 """The simulator and the readings, on what an H100 really did."""
 
 import pytest
+from gpunb.record.reference import recording_of
 
 import gpunb
 from gpunb.experiments.scheduling import Gpu
 from gpunb.experiments.scheduling.presets import H100
 from gpunb.experiments.scheduling.study import answers, trial
 from gpunb.experiments.scheduling.study.stored import MINE, cases_in
-from gpunb.record.reference import recording_of
 
 
 @pytest.fixture(scope="module")

@@ -2,10 +2,10 @@ import dataclasses
 
 import pandas as pd
 import pytest
+from gpunb.app.summary.declared import Presenter
 
 import gpunb
 from gpunb import charts
-from gpunb.app.summary.declared import Presenter
 from gpunb.experiments.scheduling import simulate, timeline
 from gpunb.experiments.scheduling.presets import H100, OLDER, PRESETS
 from gpunb.experiments.scheduling.study import answers, questions, trial
