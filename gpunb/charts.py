@@ -41,14 +41,14 @@ THEME: dict[str, Any] = {
 }
 
 
-def show(*charts: "alt.TopLevelMixin") -> None:
+def show(*charts: "alt.TopLevelMixin | dict[str, Any]") -> None:
     """Display Altair charts in gpunb's theme, each as Vega-Lite and as a picture.
 
     The picture is what GitHub and an untrusted notebook show. It needs vl-convert-python; without
     that, `gpunb render` can add it later.
 
     Args:
-        *charts: The charts. Each holds all its rows, however many.
+        *charts: Altair charts, or what `specification` made of them. Each keeps all its rows.
 
     Example:
         >>> gpunb.charts.show(altair.Chart(table).mark_line().encode(x="n", y="median"))
@@ -76,8 +76,10 @@ def to_svg(spec: dict[str, Any]) -> str:
     return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
 
 
-def mime_bundle(chart: "alt.TopLevelMixin") -> tuple[dict[str, Any], dict[str, Any]]:
-    spec = specification(chart)
+def mime_bundle(
+    chart: "alt.TopLevelMixin | dict[str, Any]",
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    spec = chart if isinstance(chart, dict) else specification(chart)
     data = {VEGA_LITE: spec, "text/plain": "[a chart; `gpunb render` adds its picture]"}
     metadata: dict[str, Any] = {}
     if can_draw() and CASE_VARIABLE not in os.environ:  # A batch draws once it has cleaned it.

@@ -97,7 +97,7 @@ def _parts(block: Block) -> Iterator[str]:
         case Charts(section) if section.charts and not charts.can_draw():
             yield _tag("p", "Charts need vl-convert-python, which was not installed.")
         case Charts(section):
-            yield from map(_picture, map(charts.specification, section.charts))
+            yield from map(_picture, section.specifications)
             yield from _parts(Text(section.omission))
 
 
@@ -107,8 +107,9 @@ def _picture(spec: dict) -> str:
         content = base64.b64encode(charts.to_svg(spec).encode()).decode()
     except ValueError:
         return _tag("p", "A chart could not be drawn.")
-    title = html.escape(one_line(spec.get("title", {}).get("text", "A chart")))
-    return f'<img alt="{title}" src="data:image/svg+xml;base64,{content}">'
+    title = spec.get("title", "A chart")
+    text = html.escape(one_line(title["text"] if isinstance(title, dict) else title))
+    return f'<img alt="{text}" src="data:image/svg+xml;base64,{content}">'
 
 
 def _cell(text: str) -> str:

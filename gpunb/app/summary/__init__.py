@@ -4,6 +4,7 @@ import functools
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import altair as alt
 import pandas as pd
@@ -27,6 +28,7 @@ class Section:
     title: str
     runs: Runs
     charts: list[alt.TopLevelMixin] = field(default_factory=list)
+    specifications: list[dict[str, Any]] = field(default_factory=list)  # the same, in Vega-Lite
     has_more: bool = True  # charts than there is room for
 
     @functools.cached_property
@@ -136,6 +138,8 @@ def _deal_charts(sections: list[Section], room: int) -> None:
         if (chart := next(charts, None)) is None:
             section.has_more = False
         elif room:
-            section.charts.append(chart)
-            room -= 1
+            if spec := section.presenter.specification(chart):
+                section.charts.append(chart)
+                section.specifications.append(spec)
+                room -= 1
             turns.append((section, charts))

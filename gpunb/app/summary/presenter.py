@@ -6,11 +6,13 @@ import os
 from collections.abc import Iterator
 from importlib.metadata import EntryPoint, entry_points
 from itertools import islice
+from typing import Any
 
 import altair as alt
 import pandas as pd
 
 from gpunb.app.summary.plain import plain_charts, plain_headline
+from gpunb.charts import specification
 from gpunb.display import one_line
 from gpunb.presentation import Headline, Presentation
 from gpunb.record import Runs
@@ -60,6 +62,12 @@ class Presenter:
                 return
         with self._noting_faults("A plain chart could not be made"):
             yield from plain_charts(self._runs)
+
+    def specification(self, chart: alt.TopLevelMixin) -> dict[str, Any] | None:
+        """Altair finds most faults in a chart only now."""
+        with self._noting_faults("A chart could not be made"):
+            return specification(chart)
+        return None
 
     def _find_declared(self) -> None:
         """A record's name only chooses among what is installed. It is never imported."""

@@ -26,6 +26,11 @@ def draw_one_and_fail(runs):
     fail(runs)
 
 
+class Unfinished:
+    def to_dict(self):
+        return {}["<b>missing"]
+
+
 @pytest.fixture
 def declare(monkeypatch):
     """Gives runs of "mine", which has that presentation, and of another experiment."""
@@ -50,9 +55,10 @@ def declare(monkeypatch):
         lambda: gpunb.Presentation(tables=fail),
         lambda: gpunb.Presentation(charts=fail),
         lambda: gpunb.Presentation(charts=draw_one_and_fail),
+        lambda: gpunb.Presentation(charts=lambda runs: [Unfinished(), CHART]),
         lambda: {}["<b>missing"],
     ],
-    ids=["headline", "tables", "first chart", "second chart", "import"],
+    ids=["headline", "tables", "first chart", "second chart", "specification", "import"],
 )
 def test_a_fault_fails_a_test_but_costs_a_user_only_a_note(declare, load, monkeypatch, tmp_path):
     runs = declare(load)
