@@ -1,1 +1,1 @@
-"""The one reader of users' text, YAML, tables, arrays and notebooks. It never runs or unpickles."""
+"""Readers of users' text, YAML, tables, arrays and notebooks. None runs or unpickles anything."""

@@ -16,11 +16,11 @@ import pandas as pd
 from gpunb.errors import InputError
 from gpunb.inputs.dates import read_dates, seconds_of
 from gpunb.inputs.names import repeated_names
-from gpunb.inputs.rows import true_rows
-from gpunb.inputs.sniffing import MISSING, find_layout
+from gpunb.inputs.table_layout import MISSING, data_rows, find_layout
 from gpunb.inputs.text import PathLike, existing_file, read_text
 
 MOST_TEXT_BYTES = 2**30
+LATEST_LIKELY_TIME = 1e11  # Unix seconds, in the year 5138. More is probably milliseconds.
 _SPREADSHEET_DAYS = range(36_526, 54_789)  # the years 2000 to 2049
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|summ?e?|average|mean", re.IGNORECASE)
 
@@ -81,7 +81,8 @@ class Table:
         column = self.cells[name]
         if column.dtype.kind != "M" and self.holds_numbers(name) and not _are_days(column):
             seconds = self.numbers(name)
-            self._refuse(name, seconds > 1e11, "in seconds, but looks like milliseconds or finer")
+            too_late = seconds > LATEST_LIKELY_TIME
+            self._refuse(name, too_late, "in seconds, but looks like milliseconds or finer")
             if self.unit == "line" and all(int(day) in _SPREADSHEET_DAYS for day in seconds):
                 wanted = "a date like 2026-01-31 09:30, but looks like a spreadsheet's day number"
                 self._refuse(name, seconds > 0, wanted)
@@ -131,7 +132,7 @@ class Table:
 
 
 def read_table(path: PathLike, *, keep_every_row: bool = False) -> Table:
-    """keep_every_row: see `find_layout`."""
+    """Read Parquet or delimited text. `keep_every_row` is as in `find_layout`."""
     file = existing_file(path)
     if file.suffix.lower() in (".parquet", ".pq"):
         return _read_parquet(file)
@@ -207,7 +208,7 @@ def _read_text(file: Path, keep_every_row: bool) -> Table:
         name for place, name in enumerate(names) if not given[place] and cells[place].isna().all()
     ]
     if keep_every_row:
-        cells = true_rows(cells, text, layout, file)
+        cells = data_rows(cells, text, layout, file)
 
     @functools.cache
     def as_text() -> pd.DataFrame:

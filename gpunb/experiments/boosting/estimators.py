@@ -1,7 +1,11 @@
-"""SketchBoost as scikit-learn estimators."""
+"""SketchBoost as scikit-learn estimators.
+
+Pickles name the estimators by this module's path, so they must stay importable from here.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from inspect import cleandoc
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,18 +16,53 @@ from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted
 
 from gpunb.device import resolve_device
+from gpunb.device.memory import MemoryEstimate
 from gpunb.errors import InputError
-from gpunb.experiments.boosting import links, memory, model_file
-from gpunb.experiments.boosting.binning import find_bins
-from gpunb.experiments.boosting.features import checked_features, checked_weights, rows_of
-from gpunb.experiments.boosting.forest import Forest
+from gpunb.experiments.boosting import model_file
+from gpunb.experiments.boosting.forest import Forest, Link, identity, sigmoid, softmax, two_classes
 from gpunb.experiments.boosting.gpu.prediction import sums_on_gpu
 from gpunb.experiments.boosting.matrices import Matrix, dense, on_host, store
-from gpunb.experiments.boosting.problem import Problem, Rows
+from gpunb.experiments.boosting.problem import Problem, Rows, find_bins
 from gpunb.experiments.boosting.settings import SOFTMAX, SQUARED, Settings
-from gpunb.experiments.boosting.targets import Labels, class_targets, real_targets, require_width
-from gpunb.experiments.boosting.training import Trained, train
+from gpunb.experiments.boosting.training import Trained, estimate_memory, train
+from gpunb.experiments.boosting.validation import (
+    Labels,
+    checked_features,
+    checked_weights,
+    class_targets,
+    real_targets,
+    require_width,
+    rows_of,
+)
 from gpunb.inputs.text import PathLike
+
+# Both estimators show this under `?`.
+_ARGUMENTS = """Args:
+    sketch: The columns of gradients that splits are searched on. "proj" mixes all outputs at
+        random, "topk" takes those with the largest gradients, "rand" draws them by that size,
+        "filter" draws them by their gain on the previous tree's leaves, and "full" takes all.
+    sketch_outputs: The sketch's number of columns. With no more outputs, nothing is sketched.
+    n_estimators: The most trees to grow.
+    learning_rate: The factor on each leaf's values, from 0 to 1.
+    max_depth: The most levels of splits in a tree, up to 30.
+    min_data_in_leaf: A leaf has more sampled rows than this, whatever their weights.
+    subsample: The share of the rows that is drawn for each tree.
+    colsample: The share of the features that is drawn for each tree. It saves little time.
+    lambda_l2: λ, the L2 penalty on leaf values.
+    min_gain_to_split: The gain that a split must exceed.
+    max_bin: The most bins for a feature, from 3 to 256. One of them is for NaN.
+    use_hess: Search for splits with hessians rather than weights. One output always does.
+    early_stopping_rounds: With an `eval_set`, stop after this many trees without a new best
+        loss, and keep the trees up to the best. 0 or None grows and keeps them all.
+    random_state: A whole number, a RandomState, or None for a new seed each time. The same
+        seed gives the same model on the same device.
+    device: Where to fit and predict: "gpu", "gpu:1", "cpu", or "auto" for a GPU if one is
+        usable. The CPU runs the NumPy reference, which is slow.
+    progress: Whether to show a progress bar. "auto" shows one once a fit has taken 2 s.
+
+Attributes:
+    label_names_: The names of the classes, labels or targets, or None if `y` gave none.
+    trained_: The fit's trees, starting scores and history, which the properties read."""
 
 
 class _SketchBoost(BaseEstimator, ABC):
@@ -68,7 +107,29 @@ class _SketchBoost(BaseEstimator, ABC):
         self.progress = progress
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, eval_set: Any = None) -> Self:
-        """eval_set: (X, y) or (X, y, weights), scored after every tree for early stopping."""
+        """Grow the trees. A fit that fails leaves the previous model as it was.
+
+        Args:
+            X: The features: a NumPy or CuPy array, a DataFrame of numbers, or a SciPy sparse
+                matrix. NaN is missing, and infinity is a value. They are held as float32, and a
+                warning names a feature whose differences are lost by that.
+            y: For a classifier, a vector of classes, a 0/1 matrix (dense or sparse), or a set of
+                labels for each row. For a regressor, a vector or a matrix within ±10¹⁵; each
+                target is centred, and then kept to seven digits of its spread.
+            sample_weight: A factor on each row's gradient and hessian. A row of weight 0 is as if
+                absent. None weighs all rows alike.
+            eval_set: `(X, y)` or `(X, y, weights)`, scored after every tree for early stopping.
+                A pipeline does not transform it. Labels that training never saw are ignored.
+
+        Returns:
+            This estimator, fitted.
+
+        Raises:
+            ValueError: If an argument is wrong, or the fit needs more memory than is free.
+
+        Example:
+            >>> model = model.fit(X[:150], y[:150], eval_set=(X[150:], y[150:]))
+        """
         if self.progress not in (True, False, "auto"):
             raise InputError(f'progress must be True, False or "auto", not {self.progress!r}.')
         fresh = type(self)(**self.get_params())  # A fit that fails leaves the old model whole.
@@ -83,16 +144,35 @@ class _SketchBoost(BaseEstimator, ABC):
 
     def estimate_memory(
         self, X: Any, y: Any, sample_weight: Any = None, *, eval_set: Any = None
-    ) -> memory.MemoryEstimate:
-        """What `fit` would need on its device. It refuses if that is more than is free."""
+    ) -> MemoryEstimate:
+        """Say how much memory `fit` would need on its device, without fitting.
+
+        Scores take 9 to 12 bytes × rows × outputs, and features 1 to 3 bytes × rows × features,
+        even if `X` is sparse. Histograms take 8 bytes × all features' bins × (`sketch_outputs` + 1)
+        × nodes, where nodes is 2^(`max_depth` − 1), or the leaves that the rows allow if fewer.
+
+        Args:
+            X: The features, as for `fit`.
+            y: The targets, as for `fit`.
+            sample_weight: The rows' weights, as for `fit`.
+            eval_set: The validation set, as for `fit`.
+
+        Returns:
+            An estimate in bytes, with its `total`, its `parts` and what is `available`.
+
+        Example:
+            >>> needed = model.estimate_memory(X, y)
+            >>> needed.total < needed.available
+            True
+        """
         problem = type(self)(**self.get_params())._problem(X, y, sample_weight, eval_set)
         device = resolve_device(self.device)
         with device.use():
-            least = memory.estimate(problem, None, device)
+            least = estimate_memory(problem, None, device)
             if least.total > least.available:
                 return least
             bins = find_bins(problem.parts[0].features, problem.settings.max_bin, device.xp)
-            return memory.estimate(problem, bins, device)
+            return estimate_memory(problem, bins, device)
 
     def save(
         self,
@@ -101,32 +181,48 @@ class _SketchBoost(BaseEstimator, ABC):
         feature_names: Sequence[str] | None = None,
         label_names: Sequence[str] | None = None,
     ) -> Path:
-        """Write a file for `load_model`. Names come back as `feature_names_` and `label_names_`."""
+        """Write the model to one .npz file, atomically, for `load_model`.
+
+        Args:
+            path: The file to write.
+            feature_names: A name for each feature, which comes back as `feature_names_` and lets
+                `load_dataset(like=model)` find the columns. None keeps any that the model has.
+            label_names: Likewise for the classes, labels or targets, as `label_names_`.
+
+        Returns:
+            The file's path.
+
+        Example:
+            >>> model.save("model.npz", feature_names=["u", "v", "w"]).name
+            'model.npz'
+        """
         check_is_fitted(self)
         return model_file.save(self, path, feature_names, label_names)
 
     @property
     def forest_(self) -> Forest:
+        """The trees, as arrays of nodes and of leaf values."""
         check_is_fitted(self)
         return self.trained_.forest
 
     @property
     def n_estimators_(self) -> int:
-        """Trees kept."""
+        """The number of trees that were kept."""
         return len(self.forest_)
 
     @property
     def n_iter_(self) -> int:
-        """Trees executed."""
+        """The number of trees that were grown, with any that early stopping then dropped."""
         return self.trained_.executed
 
     @property
     def validation_loss_(self) -> np.ndarray:
-        """Log loss or RMSE after each executed tree. Empty without an `eval_set`."""
+        """Log loss or RMSE after each tree that was grown. Empty without an `eval_set`."""
         return self.trained_.losses
 
     @property
     def ended_by_(self) -> str:
+        """What ended the fit: "early stopping", "n_estimators", or the host's "memory"."""
         return self.trained_.ended_by
 
     @property
@@ -188,7 +284,7 @@ class _SketchBoost(BaseEstimator, ABC):
         parts = features, targets, weights
         return parts if weights.all() else tuple(rows_of(p, np.flatnonzero(weights)) for p in parts)
 
-    def _predict(self, X: Any, finish: links.Link, columns: int, dtype: Any = None) -> np.ndarray:
+    def _predict(self, X: Any, finish: Link, columns: int, dtype: Any = None) -> np.ndarray:
         """`finish` turns float64 scores into the result. By default that is float32 if X is."""
         forest, device = self.forest_, resolve_device(self.device)
         features = checked_features(self, X, reset=False, layout="csr")
@@ -202,36 +298,94 @@ class _SketchBoost(BaseEstimator, ABC):
 
 
 class SketchBoostClassifier(ClassifierMixin, _SketchBoost):
-    """Boosted trees for two classes, many classes, or many labels for each row.
+    """Gradient-boosted trees for two classes, many classes, or many labels for each row.
 
-    `y` is a vector of classes, a 0/1 matrix, or a set of labels for each row.
-    docs/boosting.md describes the parameters.
+    Each tree has a value for every output in each leaf. Its splits are searched on a sketch, a
+    few columns that stand for all the outputs' gradients, so that many outputs cost little time.
+
+    {arguments}
+        classes_: The classes or labels, in the order of `predict_proba`'s columns.
+        is_multilabel_: Whether a row may have several labels.
+
+    Example:
+        >>> import numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(200, 3))
+        >>> y = np.where(X[:, 0] > 0, "high", "low")
+        >>> model = SketchBoostClassifier(n_estimators=20).fit(X, y)
+        >>> model.predict([[2, 0, 0]]).tolist()
+        ['high']
     """
 
     classes_: np.ndarray
     is_multilabel_: bool
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Raw scores: a column for each class or label, or a vector for two classes."""
-        scores = self._predict(X, links.identity, self.forest_.values.shape[1], np.float64)
+        """Compute raw scores (logits), which are the same to the bit on a GPU and a CPU.
+
+        Args:
+            X: Rows of features, in any form that `fit` takes.
+
+        Returns:
+            A float64 column for each of `classes_`; for two classes, a vector for the second.
+
+        Example:
+            >>> model.decision_function(X).shape
+            (200,)
+        """
+        scores = self._predict(X, identity, self.forest_.values.shape[1], np.float64)
         return scores[:, 0] if len(self.classes_) == 2 and not self.is_multilabel_ else scores
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """A column for each of `classes_`."""
+        """Predict the probability of each class or label.
+
+        Args:
+            X: Rows of features, in any form that `fit` takes.
+
+        Returns:
+            A NumPy array with a column for each of `classes_`, in float32 if `X` is.
+
+        Example:
+            >>> model.predict_proba(X).shape
+            (200, 2)
+        """
         check_is_fitted(self)
-        exclusive = links.softmax if self.trained_.loss == SOFTMAX else links.two_classes
-        finish = links.sigmoid if self.is_multilabel_ else exclusive
+        exclusive = softmax if self.trained_.loss == SOFTMAX else two_classes
+        finish = sigmoid if self.is_multilabel_ else exclusive
         return self._predict(X, finish, len(self.classes_))
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest class; or with many labels, a 0/1 matrix of those more likely than not."""
+        """Predict each row's class, or its labels.
+
+        Args:
+            X: Rows of features, in any form that `fit` takes.
+
+        Returns:
+            The likeliest classes; with many labels, a 0/1 matrix of those more likely than not.
+
+        Example:
+            >>> model.predict([[-2, 0, 0]]).tolist()
+            ['low']
+        """
         scores = self.decision_function(X)
         if self.is_multilabel_:
             return (scores > 0).astype(np.int64)
         return self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0) * 1]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy. With many labels, a row counts only if all are right."""
+        """Compute the accuracy. With many labels, a row counts only if all are right.
+
+        Args:
+            X: Rows of features, in any form that `fit` takes.
+            y: The true targets, in the form that `fit` was given.
+            sample_weight: Each row's weight. None weighs all rows alike.
+
+        Returns:
+            The share of the rows that are right.
+
+        Example:
+            >>> model.score(X, y) > 0.9
+            True
+        """
         guesses = self.predict(X)
         self._require_same_columns(y, "y")
         y = self._checked_targets(y, "y")
@@ -267,21 +421,59 @@ class SketchBoostClassifier(ClassifierMixin, _SketchBoost):
 
 
 class SketchBoostRegressor(RegressorMixin, _SketchBoost):
-    """Boosted trees for one real target or many, by squared error.
+    """Gradient-boosted trees for one real target or many, by squared error.
 
-    docs/boosting.md describes the parameters.
+    Each tree has a value for every target in each leaf. Its splits are searched on a sketch, a
+    few columns that stand for all the targets' gradients. Splits follow the targets with the
+    largest spread, so scale the targets if they matter equally.
+
+    {arguments}
+        target_shape_: The shape of one row of the training `y`.
+        target_type_: The type of predictions: "float32" if `y` was, and otherwise "float64".
+
+    Example:
+        >>> import numpy as np
+        >>> X = np.random.default_rng(0).normal(size=(200, 3))
+        >>> y = X[:, :2] * 10
+        >>> model = SketchBoostRegressor(n_estimators=50).fit(X, y)
+        >>> model.predict(X).shape
+        (200, 2)
     """
 
-    target_shape_: tuple[int, ...]  # of one row
+    target_shape_: tuple[int, ...]
     target_type_: str
 
     def predict(self, X: Any) -> np.ndarray:
-        """In the shape of the training `y`, and as float32 if that was."""
-        guesses = self._predict(X, links.identity, self.forest_.values.shape[1], self.target_type_)
+        """Predict each row's targets.
+
+        Args:
+            X: Rows of features, in any form that `fit` takes.
+
+        Returns:
+            A NumPy array whose rows are shaped as in the training `y`, in float32 if that was.
+
+        Example:
+            >>> model.predict([[1, 0, 0]]).shape
+            (1, 2)
+        """
+        guesses = self._predict(X, identity, self.forest_.values.shape[1], self.target_type_)
         return guesses.reshape(len(guesses), *self.target_shape_)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R², as a mean over the targets."""
+        """Compute R², as a mean over the targets.
+
+        Args:
+            X: Rows of features, in any form that `fit` takes.
+            y: The true targets, in the form that `fit` was given.
+            sample_weight: Each row's weight. None weighs all rows alike.
+
+        Returns:
+            1 for perfect predictions, and 0 for those no better than the mean.
+
+        Example:
+            >>> model.score(X, y) > 0.9
+            True
+        """
         check_is_fitted(self)
         self._require_same_columns(y, "y")
         return super().score(X, real_targets(y, "y"), on_host(sample_weight))
@@ -304,10 +496,30 @@ class SketchBoostRegressor(RegressorMixin, _SketchBoost):
         return y
 
 
+for _kind in (SketchBoostClassifier, SketchBoostRegressor):
+    _kind.__doc__ = cleandoc(_kind.__doc__ or "").format(arguments=_ARGUMENTS)
+
+
 def load_model(
     path: PathLike, *, device: str = "auto"
 ) -> SketchBoostClassifier | SketchBoostRegressor:
-    """Read what `save` wrote, on any device. Nothing in the file is executed."""
+    """Read a model that `save` wrote, on any machine. Nothing in the file is executed.
+
+    Args:
+        path: The .npz file.
+        device: Where the model predicts: "gpu", "gpu:1", "cpu", or "auto" for a GPU if usable.
+
+    Returns:
+        A fitted classifier or regressor, with its `feature_names_` and `label_names_`.
+
+    Raises:
+        ValueError: If the file is no model, is damaged, or has a later format.
+
+    Example:
+        >>> path = SketchBoostRegressor(n_estimators=2).fit([[0], [1]], [0, 1]).save("model.npz")
+        >>> load_model(path, device="cpu").n_estimators_
+        2
+    """
     is_regressor, parameters, fitted = model_file.load(path)
     model = (SketchBoostRegressor if is_regressor else SketchBoostClassifier)(device=device)
     known = model.get_params().keys() - {"device"}

@@ -1,17 +1,26 @@
-"""Trees with a vector in each leaf, and their scores in NumPy."""
+"""Trees with a vector in each leaf, their raw scores in NumPy, and probabilities from those.
 
-from collections.abc import Iterator
+Pickled estimators name `Forest` by this module's path, so it must stay importable from here.
+"""
+
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 
 from gpunb.experiments.boosting.matrices import Matrix, single, spans
 
-# As trainers give a node. The names are those of `Split` in gpu/layout.cuh.
+# A node, as trainers return it. The names are those of `Split` in gpu/layout.cuh.
 SPLIT = np.dtype([("gain", "f8"), ("feature", "i4"), ("bin", "i2"), ("missing_left", "i2")])
 TREES_AT_ONCE = 256
 _GROUP_VALUES = 2**24
 _ROUTED_CELLS = 2**20
+
+Link = Callable[[Any, ModuleType], Any]  # from raw scores to predictions, in NumPy or CuPy
+
+_LARGEST_EXPONENT = 700
 
 
 @dataclass(frozen=True)
@@ -83,7 +92,7 @@ class Forest:
             yield span, sums
 
     def leaves_of(self, rows: np.ndarray) -> np.ndarray:
-        """Trees × rows."""
+        """The leaf that each row reaches, as trees × rows."""
         links = self.links()
         nodes = np.repeat(self.roots, len(rows))
         moving = np.flatnonzero(self.feature[nodes] >= 0)
@@ -94,3 +103,20 @@ class Forest:
             nodes[moving] = links[at] + ~left
             moving = moving[self.feature[nodes[moving]] >= 0]
         return links[nodes].reshape(len(self), len(rows))
+
+
+def identity(scores: Any, xp: ModuleType) -> Any:
+    return scores
+
+
+def sigmoid(scores: Any, xp: ModuleType) -> Any:
+    return 1 / (1 + xp.exp(xp.minimum(-scores, _LARGEST_EXPONENT)))
+
+
+def two_classes(scores: Any, xp: ModuleType) -> Any:
+    return sigmoid(xp.concatenate([-scores, scores], axis=1), xp)
+
+
+def softmax(scores: Any, xp: ModuleType) -> Any:
+    powers = xp.exp(scores - scores.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)

@@ -48,6 +48,7 @@ def indicators(label_sets: Sequence[Iterable[Any]], labels: Sequence[Any]) -> sp
 
 
 def spans(count: int, cells_each: int, most_cells: int = PIECE_CELLS) -> Iterator[slice]:
+    """Slices of range(count), each small enough to hold at most `most_cells` cells."""
     step = max(1, most_cells // max(1, cells_each))
     for start in range(0, count, step):
         yield slice(start, min(start + step, count))
@@ -59,6 +60,6 @@ def feature_rows(matrix: Matrix, features: slice, xp: ModuleType) -> Any:
 
 
 def single(matrix: Matrix, xp: ModuleType) -> Any:
-    """What is too large for float32 becomes infinite, which keeps its order."""
+    """The matrix as dense float32. What is too large becomes infinite, which keeps its order."""
     with np.errstate(over="ignore"):
         return dense(matrix, xp).astype(np.float32, copy=False)

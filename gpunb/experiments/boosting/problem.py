@@ -1,4 +1,4 @@
-"""What a trainer is given, and where its scores start."""
+"""What a trainer is given: the rows, their starting scores, and each feature's bins."""
 
 from dataclasses import dataclass
 from types import ModuleType
@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from gpunb.experiments.boosting.matrices import Matrix, dense, on_host, spans
-from gpunb.experiments.boosting.settings import BINARY, SOFTMAX, SQUARED, Settings, Shape
+from gpunb.experiments.boosting.matrices import Matrix, dense, feature_rows, on_host, spans
+from gpunb.experiments.boosting.settings import BINARY, MOST_BINS, SOFTMAX, SQUARED, Settings, Shape
 
 CLIPS = {BINARY: 1e-7, SOFTMAX: 1e-6}
 TARGET_TYPES = {SQUARED: np.float32, BINARY: np.uint8, SOFTMAX: np.int32}
 TARGET_CELLS = 2**23
 _LEAST_REACH = 1e-15
+
+MOST_SORTED_ROWS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -111,3 +113,42 @@ class Problem:
                 rest[span] = values if offset is None else values - offset
             rest = rest[len(part) :]
         return targets
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Where each feature is cut. Bin 0 is NaN, and a value equal to a cut lies below it."""
+
+    cuts: np.ndarray  # features × MOST_BINS, padded with infinity
+    counts: np.ndarray  # of each feature's value bins
+
+
+def find_bins(features: Matrix, max_bin: int, xp: ModuleType) -> Bins:
+    rows, count = features.shape
+    cuts = np.full((count, MOST_BINS), np.inf, np.float32)
+    counts = np.empty(count, np.int32)
+    chosen = np.linspace(0, rows - 1, min(rows, MOST_SORTED_ROWS)).round().astype(np.int64)
+    for span in spans(count, rows):
+        values = feature_rows(features, span, xp)
+        ordered = xp.sort(values if len(chosen) == rows else values[:, xp.asarray(chosen)], axis=1)
+        del values
+        for feature, own in enumerate(_cuts(ordered, max_bin - 1, xp), span.start):
+            cuts[feature, : len(own)], counts[feature] = own, len(own) + 1
+    return Bins(cuts, counts)
+
+
+def _cuts(ordered: Any, bins: int, xp: ModuleType) -> list[np.ndarray]:
+    """Every distinct value but the largest, if they are few enough; else the quantiles."""
+    rises = ordered[:, :-1] < ordered[:, 1:]  # NaN comes last, and is above nothing.
+    steps = rises.sum(axis=1)
+    are_few = steps < bins
+    distinct = on_host(ordered[:, :-1][rises & are_few[:, None]])
+    present = (~xp.isnan(ordered)).sum(axis=1)
+    places = present[:, None] * xp.arange(1, bins) // bins
+    quantiles = on_host(xp.take_along_axis(ordered, places, axis=1))
+    steps = on_host(steps)
+    each = np.split(distinct, np.where(steps < bins, steps, 0).cumsum()[:-1])
+    return [
+        few if count < bins else np.unique(many)
+        for count, few, many in zip(steps, each, quantiles, strict=True)
+    ]

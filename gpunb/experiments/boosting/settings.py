@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sklearn.utils import check_random_state
-
 from gpunb.errors import InputError, real_number, suggest, whole_number
 
 SKETCHES = ("full", "topk", "rand", "proj", "filter")
 SQUARED, BINARY, SOFTMAX = LOSSES = ("squared", "binary", "softmax")
+# How a fit ended, as records say it: by early stopping, or at its limit of trees.
+CONVERGED, CAPPED = "converged", "capped: a diagnostic"
 MOST_BINS = 256
 MOST_DEPTH = 30
 MOST_ROWS = 2**30
@@ -69,7 +69,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class Shape:
-    """The names are those of `Fit` in gpu/layout.cuh."""
+    """The sizes of one fit. The names are those of `Fit` in gpu/layout.cuh."""
 
     loss: str
     sketch: str  # "full" wherever a sketch would be no narrower
@@ -142,6 +142,8 @@ def checked_sketch(name: object) -> str:
 
 
 def _seed(random_state: Any) -> int:
+    from sklearn.utils import check_random_state  # Slow to import, and a summary needs none of it.
+
     if isinstance(random_state, numbers.Integral):
         return whole_number("random_state", random_state, 0) % 2**64
     try:

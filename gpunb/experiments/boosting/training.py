@@ -1,4 +1,7 @@
-"""The boosting loop: how many trees to grow, and which to keep."""
+"""The boosting loop, which decides how many trees to grow and keep, and the memory that it needs.
+
+Pickled estimators name `Trained` by this module's path, so it must stay importable from here.
+"""
 
 import warnings
 from collections import deque
@@ -8,36 +11,56 @@ from typing import Protocol
 
 import numpy as np
 import psutil
+from scipy import sparse
 from tqdm import tqdm
 
 from gpunb.device import Device
-from gpunb.experiments.boosting import memory
-from gpunb.experiments.boosting.binning import Bins, find_bins
+from gpunb.device.memory import MemoryEstimate, free_bytes
+from gpunb.display import byte_size
+from gpunb.errors import InputError
 from gpunb.experiments.boosting.forest import Forest, Grown
+from gpunb.experiments.boosting.gpu import buffers
 from gpunb.experiments.boosting.gpu.trainer import GpuTrainer
-from gpunb.experiments.boosting.problem import Problem
-from gpunb.experiments.boosting.reference.trainer import NumpyTrainer
+from gpunb.experiments.boosting.matrices import PIECE_CELLS
+from gpunb.experiments.boosting.problem import TARGET_CELLS, Bins, Problem, find_bins
+from gpunb.experiments.boosting.reference import NumpyTrainer
+from gpunb.experiments.boosting.settings import MOST_BINS
 
 EARLY_STOPPING, LIMIT, MEMORY = ("early stopping", "n_estimators", "memory")
 _SPARE_HOST_BYTES = 2**28
 _QUIET_SECONDS = 2
 
+_REMEDIES = {
+    "scores": "Use fewer rows or outputs.",
+    "features": "Use fewer rows or features.",
+    "sketch": "Choose a sketch other than 'full', or lower sketch_outputs or the number of rows.",
+    "histograms": "Lower max_depth, max_bin or sketch_outputs, raise min_data_in_leaf, "
+    "or choose a sketch other than 'full'.",
+    "leaves": "Lower max_depth, or raise min_data_in_leaf.",
+    "set-up": "Free some memory.",
+}
+_SORTING_BYTES = 40  # for each cell: the values, their copies, and the sort's keys
+
 
 class Trainer(Protocol):
+    """Grows trees in batches, so that a GPU can work on one while the host reads the last."""
+
     base: np.ndarray
     batch: int  # the most trees in one order
 
     def order(self, trees: int) -> None:
-        """Two orders may be open at once."""
+        """Start growing that many more trees. Two orders may be open at once."""
 
     def collect(self) -> Grown:
-        """The oldest open order."""
+        """Wait for the oldest open order, and return its trees."""
 
     def close(self) -> None: ...
 
 
 @dataclass(frozen=True)
 class Trained:
+    """The result of a fit: the trees that were kept, their starting scores, and its history."""
+
     loss: str
     base: np.ndarray
     forest: Forest
@@ -48,9 +71,9 @@ class Trained:
 
 def train(problem: Problem, device: Device, progress: bool | str) -> Trained:
     with device.use():
-        memory.require(problem, None, device)
+        _require_memory(problem, None, device)
         bins = find_bins(problem.parts[0].features, problem.settings.max_bin, device.xp)
-        memory.require(problem, bins, device)
+        _require_memory(problem, bins, device)
         trainer: Trainer = (GpuTrainer if device.is_gpu else NumpyTrainer)(problem, bins)
         bar = tqdm(
             total=problem.settings.n_estimators,
@@ -67,20 +90,20 @@ def train(problem: Problem, device: Device, progress: bool | str) -> Trained:
 def _grow(problem: Problem, bins: Bins, trainer: Trainer, bar: tqdm) -> Trained:
     limit = problem.settings.n_estimators
     patience = problem.settings.early_stopping_rounds if problem.validates else 0
-    harvest, orders = _Harvest(problem.shape.outputs), deque[int]()
+    trees, orders = _TreeStore(problem.shape.outputs), deque[int]()
     losses: list[float] = []
     ordered = best = 0
     while True:
         # Only trees that are needed whatever happens next, so none is executed in vain.
         needed = min(limit, max(best, 1) + patience) if patience else limit
-        while len(orders) < 2 and ordered < needed and harvest.has_room:
+        while len(orders) < 2 and ordered < needed and trees.has_room:
             orders.append(min(trainer.batch, needed - ordered))
             trainer.order(orders[-1])
             ordered += orders[-1]
         if not orders:
             break
         grown = trainer.collect()
-        harvest.add(grown)
+        trees.add(grown)
         if problem.validates:
             for loss in problem.mean_loss(grown.losses).tolist():
                 losses.append(loss)
@@ -95,11 +118,13 @@ def _grow(problem: Problem, bins: Bins, trainer: Trainer, bar: tqdm) -> Trained:
             "memory. Lower max_depth, or raise learning_rate or min_data_in_leaf.",
             stacklevel=4,
         )
-    forest = harvest.forest(best if patience else ordered, bins, problem.weight_unit)
+    forest = trees.forest(best if patience else ordered, bins, problem.weight_unit)
     return Trained(problem.shape.loss, trainer.base, forest, ordered, np.array(losses), ended_by)
 
 
-class _Harvest:
+class _TreeStore:
+    """Gathers the batches of trees on the host, and watches the host's free memory."""
+
     def __init__(self, outputs: int) -> None:
         self._node_counts: list[np.ndarray] = []
         self._splits: list[np.ndarray] = []
@@ -117,8 +142,8 @@ class _Harvest:
             wanted = _SPARE_HOST_BYTES + 4 * grown.values.nbytes
             self.has_room &= psutil.virtual_memory().available > wanted
 
-    def forest(self, trees: int, bins: Bins, weight_unit: float) -> Forest:
-        counts = np.concatenate(self._node_counts)[:trees].astype(np.int64)
+    def forest(self, kept: int, bins: Bins, weight_unit: float) -> Forest:
+        counts = np.concatenate(self._node_counts)[:kept].astype(np.int64)
         splits = np.concatenate(self._splits)[: counts.sum()]
         self._resize(int((counts + 1).sum()) // 2)
         feature = splits["feature"].copy()
@@ -129,3 +154,40 @@ class _Harvest:
     def _resize(self, leaves: int) -> None:
         """In place, since leaves can fill gigabytes, and joining parts would hold them twice."""
         self._values.resize((leaves, self._values.shape[1]), refcheck=False)
+
+
+def estimate_memory(problem: Problem, bins: Bins | None, device: Device) -> MemoryEstimate:
+    """What a fit needs on its device. Without `bins`, the least that any features could need."""
+    shape, features = problem.shape, problem.parts[0].features
+    cells = shape.rows * shape.feature_count
+    slots = shape.feature_count if bins is None else int(bins.counts.sum())
+    entries = 0 if bins is None else 2 * features.nnz if sparse.issparse(features) else cells
+    entries = min(entries, cells)
+    if device.is_gpu:
+        parts = buffers.bytes_by_purpose(shape, slots + 1, entries)
+    else:
+        parts = {
+            "scores": 40 * shape.all_rows * shape.outputs,
+            "features": shape.all_rows * shape.feature_count + 36 * entries,
+            "sketch": 24 * shape.rows * shape.columns,
+            "histograms": 48 * (slots + shape.feature_count) * shape.columns,
+            "leaves": 24 * shape.most_leaves * shape.outputs,
+        }
+    parts["features"] += 12 * MOST_BINS * shape.feature_count
+    allocated_after_sorting = sum(parts.values()) - parts["features"]
+    parts["set-up"] = max(
+        _SORTING_BYTES * min(cells, max(PIECE_CELLS, shape.rows)) - allocated_after_sorting,
+        32 * min(shape.all_rows * shape.outputs, TARGET_CELLS),
+    )
+    return MemoryEstimate(str(device), parts, free_bytes(device))
+
+
+def _require_memory(problem: Problem, bins: Bins | None, device: Device) -> None:
+    needed = estimate_memory(problem, bins, device)
+    if needed.total > needed.available:
+        largest = max(needed.parts, key=needed.parts.__getitem__)
+        raise InputError(
+            f"This fit needs {'at least' if bins is None else 'about'} {byte_size(needed.total)} "
+            f"on {device}, where {byte_size(needed.available)} is free. The largest part is "
+            f"{byte_size(needed.parts[largest])} for {largest}. {_REMEDIES[largest]}"
+        )

@@ -1,7 +1,12 @@
+import dataclasses
+
 import numpy as np
+import pandas as pd
 import pytest
 
+import gpunb
 from gpunb.experiments.boosting import SketchBoostClassifier, SketchBoostRegressor
+from gpunb.experiments.boosting.study import ENGINE, load_workload, run_trial
 
 
 @pytest.fixture(scope="session")
@@ -28,3 +33,46 @@ def make_task():
         return SketchBoostClassifier, X, (signal > rng.uniform(-0.2, 0.8, outputs)).squeeze() * 1
 
     return make
+
+
+@pytest.fixture(scope="session")
+def tagged(tmp_path_factory):
+    values = np.random.default_rng(0).normal(size=(150, 3))
+    tags = ["|".join(np.array(["a", "b", "c"])[row > 0]) for row in values]
+    table = pd.DataFrame(values, columns=list("uvw")).assign(kind=["p", "q"] * 75, tags=tags)
+    table.to_csv(file := tmp_path_factory.mktemp("tagged") / "mine.csv", index_label="id")
+    return file
+
+
+@pytest.fixture(scope="session")
+def trial(tagged):
+    options = {"sketch": "proj", "sketch_outputs": 2, "n_estimators": 3, "device": "cpu"}
+    return run_trial(ENGINE, load_workload(str(tagged)), options)
+
+
+@pytest.fixture
+def altered():
+    """Returns a copy of a trial with other axes or figures."""
+
+    def alter(trial, axes=None, **figures):
+        changes = {"axes": trial.axes | (axes or {}), "figures": trial.figures | figures}
+        return dataclasses.replace(trial, **changes)
+
+    return alter
+
+
+@pytest.fixture
+def record():
+    """Records trials as the notebook does, and returns the record's path."""
+
+    def write(*trials, parameters=None):
+        run = gpunb.start_run("boosting", parameters=parameters or {}, device="cpu")
+        for trial in trials:
+            run.add("fits", trial)
+            if len(trial.validation_rows):
+                run.add("curves", trial.curve())
+            for name, cost in trial.costs().items():
+                run.add("costs", cost, of=name)
+        return run.finish().path
+
+    return write

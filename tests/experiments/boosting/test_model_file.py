@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -55,6 +56,17 @@ def test_format_1_still_opens(project, device):
     np.testing.assert_allclose(
         model.predict_proba(rows)[:, 0], [0.07110731, 0.27381484, 0.07500086], rtol=1e-6
     )
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_estimators_pickled_by_the_first_release_still_predict(project, device):
+    sample = project / "tests/samples/boosting-estimators-0.1.0.pkl"
+    rows, fitted = pickle.loads(sample.read_bytes())
+    assert [type(model) for model, _ in fitted] == [SketchBoostClassifier, SketchBoostRegressor]
+    for model, expected in fitted:
+        model.set_params(device=device)
+        predict = getattr(model, "predict_proba", model.predict)
+        np.testing.assert_allclose(predict(rows), expected, rtol=1e-6)
 
 
 def test_no_flipped_bit_in_an_arrays_header_passes(tmp_path):

@@ -5,11 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpunb.experiments.boosting import SketchBoostClassifier, SketchBoostRegressor
-from gpunb.experiments.boosting.binning import find_bins
-from gpunb.experiments.boosting.reference import draws, losses
-from gpunb.experiments.boosting.reference.sketches import sketch
-from gpunb.experiments.boosting.reference.trainer import assign_bins
+from gpunb.experiments.boosting import SketchBoostClassifier, SketchBoostRegressor, reference
+from gpunb.experiments.boosting.problem import find_bins
+from gpunb.experiments.boosting.reference import assign_bins, sketch
 from gpunb.experiments.boosting.settings import LOSSES, Settings, Shape
 
 
@@ -114,9 +112,9 @@ def test_gradients_are_the_slope_of_the_loss(loss):
     rng = np.random.default_rng(0)
     scores = rng.normal(size=(5, 4))
     targets = rng.integers(0, 4, (5, 1)) if loss == "softmax" else rng.integers(0, 2, (5, 4))
-    gradients, _ = losses.derivatives(loss, scores, targets)
+    gradients, _ = reference.derivatives(loss, scores, targets)
     for output, nudge in enumerate(1e-6 * np.eye(4)):
-        up, down = (losses.row_losses(loss, scores + s * nudge, targets) for s in (1, -1))
+        up, down = (reference.row_losses(loss, scores + s * nudge, targets) for s in (1, -1))
         slope = (up - down) / 2e-6 / (2 if loss == "squared" else 1)
         np.testing.assert_allclose(gradients[:, output], slope, atol=1e-7)
 
@@ -125,7 +123,7 @@ def sketches_of(name, gradients, count, leaf_gains=None):
     settings = Settings.checked(SketchBoostClassifier(sketch=name, sketch_outputs=2).get_params())
     sizes = {"rows": 9, "all_rows": 9, "features": 1, "outputs": gradients.shape[1]}
     shape = Shape.of(settings, "binary", weighted=False, **sizes)
-    keys = (draws.key_for(1, tree, draws.FOR_SKETCH) for tree in range(count))
+    keys = (reference.key_for(1, tree, reference.FOR_SKETCH) for tree in range(count))
     return np.array([sketch(shape, (gradients, gradients), key, leaf_gains)[0] for key in keys])
 
 
@@ -145,13 +143,13 @@ def test_topk_and_filter_pick_unscaled_columns():
 
 
 def test_draws_are_splitmix64():
-    assert draws.draw(1234567, [0, 1]).tolist() == [6457827717110365317, 3203168211198807973]
+    assert reference.draw(1234567, [0, 1]).tolist() == [6457827717110365317, 3203168211198807973]
 
 
 @pytest.mark.parametrize(("size", "count"), [(3, 7), (160, 257)])
 def test_subsets_are_exact_and_even(size, count):
     chosen = np.zeros((1500, count))
     for tree, row in enumerate(chosen):
-        row[draws.subset(draws.key_for(0, tree, draws.FOR_ROWS), size, count)] = 1
+        row[reference.subset(reference.key_for(0, tree, reference.FOR_ROWS), size, count)] = 1
     assert (chosen.sum(axis=1) == size).all()
     assert np.abs(chosen.mean(axis=0) - size / count).max() < 4.5 * 0.5 / 1500**0.5

@@ -17,17 +17,38 @@ _MOST_NUMBERED_CLASSES = 100
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset(Described):
-    """A matrix is a NumPy array, or SciPy's CSR if it is sparse and over MOST_DENSE_CELLS."""
+    """Features and targets, ready for an estimator. `load_dataset` makes one from a file.
+
+    A matrix is a NumPy array, or SciPy's CSR if the file is sparse and it has over 2²⁶ cells.
+
+    Attributes:
+        X: The features, as rows × features. From a file they are float32, or float64 if that
+            would round whole numbers.
+        y: A vector for one target, and otherwise a matrix. None if the file had no targets,
+            which `like` allows.
+        feature_names: The names of the columns of `X`.
+        target_names: The names of the columns of `y`.
+        notes: Sentences that say which columns were dropped or encoded.
+
+    Example:
+        >>> import numpy as np
+        >>> data = Dataset(np.eye(3), np.array(["a", "b", "a"]), ["u", "v", "w"], ["kind"])
+        >>> data.task, data.label_names
+        ('multiclass', ['a', 'b'])
+    """
 
     X: Any
-    y: Any  # a matrix, or a vector for one target; None if `like` allowed a file without any
+    y: Any
     feature_names: list[str]
-    target_names: list[str]  # of y's columns
-    notes: list[str] = field(default_factory=list)  # on what was dropped or encoded
+    target_names: list[str]
+    notes: list[str] = field(default_factory=list)
 
     @property
     def task(self) -> str:
-        """A guess: whole numbers are classes if they are few."""
+        """A guess at the task: "multilabel", "multiclass" or "regression".
+
+        A column of at most 100 distinct whole numbers that repeat counts as classes.
+        """
         if self.y is None:
             raise InputError("This dataset has no targets, and so no task.")
         if self.y.ndim == 2:
@@ -40,15 +61,28 @@ class Dataset(Described):
 
     @property
     def label_names(self) -> list[str]:
-        """Of the classes, the labels or the real targets."""
+        """The names of the classes, of the labels, or of the real targets."""
         if self.y is not None and self.task == MULTICLASS:
             return list(map(str, np.unique(self.y)))
         return self.target_names
 
     def rows(self, chosen: Any) -> "Dataset":
+        """Select some rows.
+
+        Args:
+            chosen: A slice, an array of row numbers, or a boolean mask.
+
+        Returns:
+            A dataset of those rows, with the same names and notes.
+
+        Example:
+            >>> data.rows(slice(2)).y.tolist()
+            ['a', 'b']
+        """
         return replace(self, X=self.X[chosen], y=None if self.y is None else self.y[chosen])
 
     def describe(self) -> tuple[str, dict[str, str]]:
+        """Return the title and the named lines that a notebook shows for this dataset."""
         title = f"{counted(self.X.shape[0], 'row')} of {counted(self.X.shape[1], 'feature')}"
         rows = {"features": listing(self.feature_names)}
         if self.y is not None:

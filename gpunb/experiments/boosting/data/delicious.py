@@ -1,15 +1,23 @@
-"""Delicious (Tsoumakas, Katakis and Vlahavas, 2008): preparing it once, and loading it."""
+"""The Delicious dataset (Tsoumakas, Katakis and Vlahavas, 2008): fetch, verify, cache and load."""
 
 import hashlib
+import http.client
 import io
+import lzma
+import tarfile
 import tempfile
+import urllib.request
+import zipfile
+import zlib
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import IO
 
 import numpy as np
 
+from gpunb.display import byte_size
 from gpunb.errors import InputError
-from gpunb.experiments.boosting.data import fetching
 from gpunb.experiments.boosting.data.dataset import Dataset
 from gpunb.experiments.boosting.data.loading import from_libsvm, load_dataset
 from gpunb.files import atomic_file, cache_folder
@@ -32,6 +40,10 @@ MULAN_ARRAYS = "7a6cdaadd4d677367b502d2158989c3d3db2ead33271654e8e5a2fdbd8d66617
 PAPER_ARCHIVE = "9a4e79e9bd1835225e59eef09ba0ee29c5430f785045a9245943511836542806"
 _PAPER_FILES = ("delicious_data.txt", "delicious_trsplit.txt", "delicious_tstsplit.txt")
 
+_MOST_BYTES = 2**26
+_PATIENCE_SECONDS = 60
+_BROKEN = (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
+
 
 @dataclass(frozen=True)
 class Delicious:
@@ -41,13 +53,16 @@ class Delicious:
 
 
 def prepare(source: str | None = None) -> str:
-    """From Mulan's pinned commit, or from a mirror's URL, a folder or an archive."""
+    """Verify Delicious and write it to the cache, for `gpunb data delicious`. Returns a message.
+
+    `source` is a mirror's URL, a folder or an archive. None downloads Mulan's pinned commit.
+    """
     if source is None or source.startswith(("http://", "https://")):
-        data = _from_mulan(fetching.download(source or MULAN_URL, MULAN_FILES))
+        data = _from_mulan(_download(source or MULAN_URL, MULAN_FILES))
     else:
         place = as_path(source)
         place = place if place.is_dir() else existing_file(place)
-        files = fetching.gather(place, [*MULAN_FILES, *_PAPER_FILES])
+        files = _gather(place, [*MULAN_FILES, *_PAPER_FILES])
         if files.keys() >= MULAN_FILES.keys():
             data = _from_mulan(files)
         elif files.keys() >= set(_PAPER_FILES):
@@ -138,3 +153,59 @@ def _require_checksum(found: str, expected: str, origin: str) -> None:
 
 def _file() -> Path:
     return cache_folder() / "delicious.npz"
+
+
+def _download(base_url: str, names: Collection[str]) -> dict[str, bytes]:
+    found = {}
+    for name in names:
+        url = f"{base_url.rstrip('/')}/{name}"
+        try:
+            with urllib.request.urlopen(url, timeout=_PATIENCE_SECONDS) as response:
+                found[name] = _bounded(response, url)
+        except (OSError, http.client.HTTPException) as error:
+            raise InputError(
+                f"{url} could not be downloaded ({error}). Try again, or fetch the files elsewhere "
+                "and pass --from FOLDER."
+            ) from None
+    return found
+
+
+def _gather(source: Path, names: Collection[str]) -> dict[str, bytes]:
+    """Those of `names`, in lower case, that lie anywhere in a folder or a zip or tar archive."""
+    found = {}
+
+    def is_wanted(member: str) -> str:
+        name = PurePosixPath(member.replace("\\", "/")).name.lower()
+        return name if name in names and name not in found else ""
+
+    try:
+        if source.is_dir():
+            for file in source.rglob("*"):
+                if (name := is_wanted(file.name)) and file.is_file():
+                    with file.open("rb") as content:
+                        found[name] = _bounded(content, str(file))
+                if len(found) == len(names):
+                    break
+        elif zipfile.is_zipfile(source):
+            with zipfile.ZipFile(source) as archive:
+                for member in archive.namelist():
+                    if name := is_wanted(member):
+                        found[name] = _bounded(archive.open(member), member)
+        else:
+            with tarfile.open(source) as tar:
+                for entry in tar:
+                    if (name := is_wanted(entry.name)) and (packed := tar.extractfile(entry)):
+                        found[name] = _bounded(packed, entry.name)
+    except (*_BROKEN, tarfile.TarError, KeyError):
+        raise InputError(
+            f"{source} is neither a readable folder nor a whole zip or tar archive. "
+            "For loose files, name their folder."
+        ) from None
+    return found
+
+
+def _bounded(stream: IO[bytes], origin: str) -> bytes:
+    content = stream.read(_MOST_BYTES + 1)
+    if len(content) > _MOST_BYTES:
+        raise InputError(f"{origin} is over {byte_size(_MOST_BYTES)}, so it is not the right file.")
+    return content

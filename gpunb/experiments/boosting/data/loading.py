@@ -1,53 +1,146 @@
-"""`load_dataset`: a user's file, in any of its formats, as a Dataset."""
+"""`load_dataset`: picks the reader for a user's file, and decides which columns are its targets."""
 
-from dataclasses import replace
+import fnmatch
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpunb.errors import InputError
-from gpunb.experiments.boosting.data import choosing
-from gpunb.experiments.boosting.data.dataset import Dataset, feature_matrix, target_array
-from gpunb.experiments.boosting.data.encoding import (
+from gpunb.errors import InputError, suggest, whole_number
+from gpunb.experiments.boosting.data import arff, libsvm
+from gpunb.experiments.boosting.data.columns import (
+    LIST_MARK,
+    Columns,
+    columns_of,
     encode_features,
     features_named,
+    from_label_sets,
+    number_text,
+    read_targets,
     spelling_notes,
     unseen_notes,
 )
-from gpunb.experiments.boosting.data.labelling import from_label_sets, read_targets
-from gpunb.experiments.boosting.data.request import Pattern, Request
-from gpunb.inputs import arff, libsvm
+from gpunb.experiments.boosting.data.dataset import Dataset, feature_matrix, listing, target_array
 from gpunb.inputs.arrays import read_arrays
-from gpunb.inputs.columns import LIST_MARK, Columns, columns_of, number_text
 from gpunb.inputs.tables import MOST_TEXT_BYTES, read_table
 from gpunb.inputs.text import PathLike, existing_file, read_text
 
 _ARRAY_NAMES = {"X": ("x", "features", "data"), "y": ("y", "targets", "target", "labels")}
 
+Names = str | Sequence[str] | None
+
+_USUAL_TARGETS = {"class", "label", "labels", "tags", "target", "y"}
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns of an earlier file, which this one is to get."""
+
+    features: list[str] | None = None
+    labels: list[str] | None = None  # if its y is a matrix
+    target: list[str] = field(default_factory=list)  # otherwise its one column, if that is known
+    classes: frozenset[str] = frozenset()  # if they are text
+    lacks_labels: bool = False  # its y is a matrix, but of unknown columns
+
+    @classmethod
+    def of(cls, like: Any) -> "Schema":
+        if like is None:
+            return cls()
+        if isinstance(like, Dataset):
+            if like.y is None or like.y.ndim == 2:
+                return cls(like.feature_names, like.target_names or None)
+            return cls(like.feature_names, None, like.target_names, _texts(like.y))
+        features = getattr(like, "feature_names_in_", getattr(like, "feature_names_", None))
+        if features is None:
+            raise InputError(
+                "like must be a Dataset, or a model that was saved with feature_names."
+            )
+        if getattr(like, "is_multilabel_", False) or getattr(like, "target_shape_", ()):
+            return cls(list(features), like.label_names_, lacks_labels=not like.label_names_)
+        return cls(list(features), None, [], _texts(getattr(like, "classes_", [])))
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the caller of `load_dataset` asked for."""
+
+    targets: Names
+    n_targets: int | None
+    drop: Names
+    separator: str | None
+    like: Schema
+
+    def refuse_columns(self, file: Path) -> None:
+        if self.targets or self.n_targets or self.drop:
+            raise InputError(
+                f"{file} says itself which are its targets. Leave out targets, n_targets and drop."
+            )
+
+
+def _texts(classes: Any) -> frozenset[str]:
+    return frozenset(str(name) for name in set(classes) if isinstance(name, str))
+
 
 def load_dataset(
     path: PathLike,
-    targets: choosing.Names = None,
+    targets: Names = None,
     n_targets: int | None = None,
     *,
-    drop: choosing.Names = None,
+    drop: Names = None,
     separator: str | None = None,
     like: Any = None,
 ) -> Dataset:
     """Read ARFF, LIBSVM, the Extreme Classification format, delimited text, Parquet or npz.
 
-    targets: names or patterns, such as "tag_*"; or the path of Mulan's XML label list.
-    n_targets: instead, that many last columns.
-    drop: names or patterns of columns that are no features.
-    separator: between the labels in one target column. "|" is found; "" means one class a row.
-    like: a Dataset or a loaded model, whose features and labels this file is to get. Its targets
-        may then be absent.
+    A column of text becomes a 0/1 column for each value, such as "colour=red". Dates, lists,
+    amounts such as "7%", text that hardly repeats and text with over 256 values are refused.
+    A column is dropped as an id if it is named "id"; or if nine in ten of its values are distinct
+    and it has a name such as "doc_id", or is a first column of single words or unnamed row numbers.
+
+    Empty cells, NA, N/A, #N/A, NaN, null, None, ? and - are missing values. Any other text among
+    numbers is refused. True and false, yes and no, and an x in a box are 1 and 0. A row without a
+    target is refused, unless several targets hold only such marks, where an empty cell is 0.
+
+    Delimiters, decimal commas, a title above the header, and UTF-8, -16 and -32 are recognised.
+    Other text is read as Windows-1252, with a warning. A number such as 1,200 is refused if
+    nothing shows what its mark means, as is 1.200 between semicolons. So are rows of units or
+    totals, rows with too few cells, and ARFF's row weights. LIBSVM's features are numbered from 1
+    unless a 0 appears, and its blank lines are skipped.
+
+    Args:
+        path: The file. Text may be gzipped, and may hold up to 1 GiB. An npz file holds `X`, `y`,
+            and optionally `feature_names` and `label_names`.
+        targets: The target columns, as names or patterns such as "tag_*", in any letter case; or
+            the path of Mulan's XML label list. None takes those that the file names: for ARFF, the
+            XML list beside it (yeast.xml serves yeast-train.arff) or MEKA's -C, whose labels are
+            never features. Failing that, it takes the one column named class, label, labels, tags,
+            target or y; or, in ARFF or without a header, a last column of text.
+        n_targets: Instead of `targets`, how many of the last columns are the targets.
+        drop: Names or patterns of columns to leave out.
+        separator: What stands between the labels in one target column; "" means one class a row.
+            None recognises "|" and lists such as ['a', 'b'], and asks about other marks.
+        like: A `Dataset`, or a model that knows its features' names. This file gets the same
+            features and labels, and may lack targets. Use it for every file after the first.
+
+    Returns:
+        A `Dataset`, whose `notes` say what was dropped or encoded.
+
+    Raises:
+        ValueError: If the file cannot be read or is ambiguous. The message says what to do.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("tagged.csv").write_text("size,tag_a,tag_b\\n1.5,1,0\\n2.5,1,1\\n0.5,0,1\\n")
+        >>> data = load_dataset("tagged.csv", targets="tag_*")
+        >>> data.feature_names, data.label_names, data.task
+        (['size'], ['tag_a', 'tag_b'], 'multilabel')
     """
     file = existing_file(path)
     if targets is not None and n_targets is not None:
         raise InputError("Give targets or n_targets, not both.")
-    request = Request(targets, n_targets, drop, separator, Pattern.of(like))
+    request = Request(targets, n_targets, drop, separator, Schema.of(like))
     suffix = Path(file.name.lower().removesuffix(".gz")).suffix
     if suffix in (".npz", ".npy"):
         return _from_arrays(file, request)
@@ -91,11 +184,11 @@ def from_libsvm(
 
 def _from_columns(columns: Columns, request: Request, stated: list[str]) -> Dataset:
     """`stated` are the targets that the file itself names."""
-    dropped, like = set(choosing.matching(columns, request.drop, "drop")), request.like
+    dropped, like = set(_matching(columns, request.drop, "drop")), request.like
     kept = [name for name in columns.names if name not in dropped]
     chosen = [name for name in _targets(columns, kept, request, stated) if name not in dropped]
     if not chosen and not like.features:
-        raise choosing.unknown_targets(columns)
+        raise _unknown_targets(columns)
     y, labels, notes = None, like.labels or [], list[str]()
     if not like.features or any(not np.isnan(columns.values(name)).all() for name in chosen):
         separator = "" if like.classes else request.separator
@@ -128,15 +221,15 @@ def _targets(columns: Columns, kept: list[str], request: Request, stated: list[s
     if isinstance(request.targets, str | Path) and str(request.targets).lower().endswith(".xml"):
         return _listed_labels(columns, existing_file(request.targets))
     if request.n_targets is not None:
-        return choosing.last_columns(kept, request.n_targets)
-    chosen = choosing.matching(columns, request.targets, "targets") or stated
+        return _last_columns(kept, request.n_targets)
+    chosen = _matching(columns, request.targets, "targets") or stated
     if chosen or not like.features:
-        return chosen or choosing.evident_target(columns, kept)
+        return chosen or _evident_target(columns, kept)
     encoded = {name.partition("=")[0] for name in like.features}
-    return choosing.evident_target(columns, [name for name in others if name not in encoded])
+    return _evident_target(columns, [name for name in others if name not in encoded])
 
 
-def _require_labels(file: Path, labels: list[str], like: Pattern) -> None:
+def _require_labels(file: Path, labels: list[str], like: Schema) -> None:
     if like.lacks_labels:
         raise InputError(
             f"{file} has targets, but the model has no label_names to order them by. "
@@ -190,3 +283,46 @@ def _names(arrays: dict[str, np.ndarray], key: str, count: int, stem: str) -> li
     if key in arrays and arrays[key].shape == (count,):
         return arrays[key].astype(str).tolist()
     return [f"{stem}{number}" for number in range(1, count + 1)]
+
+
+def _matching(columns: Columns, wanted: Names, option: str) -> list[str]:
+    """In the order asked for. Each of `wanted` is a name or a pattern; text may list several."""
+    if isinstance(wanted, str):
+        wanted = [wanted] if wanted in columns.names else wanted.split(",")
+    if not isinstance(wanted, Sequence | None) or not all(isinstance(w, str) for w in wanted or ()):
+        raise InputError(f'{option} must be names or patterns, such as ["a", "b"] or "tag_*".')
+    known, chosen = set(columns.names), []
+    for word in (word for word in wanted or () if word.strip()):
+        pattern = word.strip().casefold()
+        found = [word] if word in known else [n for n in columns.names if n.casefold() == pattern]
+        found = found or [n for n in columns.names if fnmatch.fnmatchcase(n.casefold(), pattern)]
+        if not found:
+            hint = suggest(word, columns.names, list_all=False)
+            raise InputError(
+                f"{option}: no column of {columns.origin} matches {word!r}. "
+                f"{hint or f'Its columns are {listing(columns.names, 12)}.'}"
+            )
+        chosen += found
+    return list(dict.fromkeys(chosen))
+
+
+def _last_columns(names: list[str], count: object) -> list[str]:
+    if (count := whole_number("n_targets", count, 1)) >= len(names):
+        raise InputError(f"n_targets is {count}, but there are only {len(names)} columns.")
+    return names[-count:]
+
+
+def _evident_target(columns: Columns, names: list[str]) -> list[str]:
+    """A column with a name such as "class"; or, where names say nothing, a last one of text."""
+    usual = [name for name in names if name.casefold() in _USUAL_TARGETS]
+    if len(usual) == 1 and (usual[0].casefold() != "y" or "x" not in map(str.casefold, names)):
+        return usual
+    has_header = columns.table and columns.table.has_header
+    return [name for name in names[-1:] if name in columns.levels and not has_header]
+
+
+def _unknown_targets(columns: Columns) -> InputError:
+    return InputError(
+        f"Which columns of {columns.origin} are the targets? Give their names or a pattern as "
+        f"targets, or n_targets for the last ones. Its columns are {listing(columns.names, 12)}."
+    )

@@ -1,1 +1,1 @@
-"""The engine on a GPU."""
+"""The CUDA kernels that train and predict, and the code that launches them."""

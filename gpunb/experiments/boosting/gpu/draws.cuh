@@ -1,4 +1,8 @@
-// Random numbers as pure functions of the seed, the tree and a counter: reference/draws.py's.
+// Random numbers as pure functions of the seed, the tree and a counter, as in ../reference.py.
+
+#pragma once
+
+#include "layout.cuh"
 
 enum Purpose { FOR_ROWS, FOR_FEATURES, FOR_SKETCH };
 

@@ -1,5 +1,11 @@
 // A tree's shape: its root, the children of each level, and which rows each node holds.
 
+#pragma once
+
+#include "draws.cuh"
+#include "layout.cuh"
+#include "splits.cuh"
+
 __device__ inline void clear_histograms(const Fit& fit, int first, int count) {
   const i64 size = (i64)fit.slots * fit.columns;
   i64* cells = fit.histograms + first * size;

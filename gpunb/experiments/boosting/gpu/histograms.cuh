@@ -4,6 +4,10 @@
 // in shared memory, where only 32-bit atomics are fast, and sends each overflow on to the 64-bit
 // histogram. Neighbouring threads take neighbouring columns, and so different banks.
 
+#pragma once
+
+#include "layout.cuh"
+
 constexpr int HISTOGRAM_THREADS = 512;
 
 struct RowWork {

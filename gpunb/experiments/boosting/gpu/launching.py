@@ -24,10 +24,11 @@ def kernel(name: str, source: Path = TRAINING) -> Any:
 
 
 def launch(function: Any, threads: int, *arguments: Any, block: int = 256, shared: int = 0) -> None:
-    """At least `threads` of them. A Python int is passed as an int, so wrap an i64."""
+    """Launch at least `threads` threads. A Python int is passed as 32 bits, so wrap an i64."""
     passed = tuple(np.int32(each) if isinstance(each, int) else each for each in arguments)
     function((max(1, parts_of(threads, block)),), (block,), passed, shared_mem=shared)
 
 
 def parts_of(total: int, size: int) -> int:
+    """How many parts of `size` it takes to hold `total`."""
     return -(-total // size)

@@ -1,5 +1,7 @@
 // What the training kernels share. launching.py reads these structs, so keep one field a line.
 
+#pragma once
+
 typedef long long i64;
 typedef unsigned long long u64;
 

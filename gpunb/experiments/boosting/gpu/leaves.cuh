@@ -1,5 +1,10 @@
 // Leaf values, from every output's gradients and true hessians.
 
+#pragma once
+
+#include "layout.cuh"
+#include "scores.cuh"
+
 constexpr int STRETCH = 32;  // rows that a thread sums before it adds them to the total
 constexpr int LOADS = 8;
 

@@ -1,5 +1,9 @@
 // From feature values to bins, and from bins to the packets that histograms are built from.
 
+#pragma once
+
+#include "layout.cuh"
+
 constexpr int BINS = 256;
 
 // `values` is features × rows. A block of BINS threads takes `span` rows of one feature.

@@ -1,5 +1,9 @@
 // One pass over the scores: add the newest tree, then find gradients or the validation loss.
 
+#pragma once
+
+#include "layout.cuh"
+
 constexpr int SCORE_THREADS = 256;
 constexpr int IN_FLIGHT = 4;  // loads that a thread starts before it uses the first
 

@@ -1,5 +1,12 @@
 // From every output's gradients to the few columns that a tree is grown on.
 
+#pragma once
+
+#include "draws.cuh"
+#include "layout.cuh"
+#include "leaves.cuh"
+#include "scores.cuh"
+
 __device__ inline double square_scale(const Fit& fit) { return hessian_scale(fit) / fit.heaviest; }
 
 // Each output's sum of squared gradients, into the first row of `leaf_sums`.

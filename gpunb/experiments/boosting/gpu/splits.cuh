@@ -1,6 +1,11 @@
 // Finds each node's best split. A warp takes one feature of one node, and divides its lanes
 // between bins and columns: all on bins for 255 bins, all on columns for eight or fewer.
 
+#pragma once
+
+#include "layout.cuh"
+#include "leaves.cuh"
+
 constexpr int SEARCH_THREADS = 128;
 constexpr int MOST_RUN = 8;  // bins of one lane
 constexpr int LAST_FEATURE = (1 << 23) - 1;

@@ -1,27 +1,148 @@
-"""Grows trees on a GPU. A whole tree is one CUDA graph, and the host only collects results."""
+"""Grows trees on a GPU. A whole tree is one CUDA graph, and the host only collects results.
+
+The host orders only trees that early stopping is sure to need, and copies one batch back while
+the next grows.
+"""
 
 from collections import deque
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gpunb.experiments.boosting.binning import Bins
+from gpunb.cuda.driver import capture_graph
 from gpunb.experiments.boosting.forest import SPLIT, Grown
-from gpunb.experiments.boosting.gpu import buffers, packing
-from gpunb.experiments.boosting.gpu.launching import struct_type
-from gpunb.experiments.boosting.gpu.schedule import Card, Schedule
-from gpunb.experiments.boosting.problem import Problem
-from gpunb.experiments.boosting.settings import LOSSES, SKETCHES
+from gpunb.experiments.boosting.gpu import buffers
+from gpunb.experiments.boosting.gpu.buffers import Tiling
+from gpunb.experiments.boosting.gpu.launching import WARP, kernel, launch, parts_of, struct_type
+from gpunb.experiments.boosting.problem import Bins, Problem
+from gpunb.experiments.boosting.settings import LOSSES, SKETCHES, Shape
+
+# As in the kernels.
+_SCORE_THREADS, _HISTOGRAM_THREADS, _SEARCH_THREADS, _PICK_THREADS = 256, 512, 128, 1024
+_STRETCH = 32
+
+
+@dataclass(frozen=True)
+class GpuLimits:
+    """The sizes of the current GPU that decide how kernels are launched."""
+
+    sms: int
+    threads: int  # that can be resident at once
+    tile_bytes: int  # of shared memory, for one block of build_histograms
+    tiles_per_sm: int
+
+    @classmethod
+    def current(cls) -> "GpuLimits":
+        import cupy
+
+        facts = cupy.cuda.Device().attributes
+        sms = facts["MultiProcessorCount"]
+        half = facts["MaxSharedMemoryPerMultiprocessor"] // 2 - 1024  # The driver keeps 1 KiB.
+        halves = half >= 4 * buffers.LEAST_TILE_WORDS
+        tile_bytes = half if halves else facts["MaxSharedMemoryPerBlockOptin"]
+        return cls(sms, sms * facts["MaxThreadsPerMultiProcessor"], tile_bytes, 1 + halves)
+
+
+class Schedule:
+    """The launches that make one tree. None depends on the tree's shape, so all can be replayed."""
+
+    def __init__(self, fit: np.ndarray, shape: Shape, tiling: Tiling, card: GpuLimits) -> None:
+        self._fit = fit.view(f"V{fit.itemsize}")  # CuPy would list its fields at every launch.
+        self._shape, self._card = shape, card
+        band_width, tiles = buffers.band_width(shape), len(tiling.tile_slots) - 1
+        pieces = tiles * parts_of(shape.columns, band_width)
+        shares = max(1, card.sms * card.tiles_per_sm // pieces)
+        self._histogram_blocks = pieces * shares
+        self._tile_bytes = 4 * band_width * int(np.diff(tiling.tile_slots).max())
+        self._histogram_cells = int(tiling.tile_slots[-1]) * shape.columns
+        # With threads to spare, several share a row, so that no long row holds up its level.
+        spare = 4 * shares * _HISTOGRAM_THREADS // (band_width * shape.sampled_rows)
+        loss_blocks = parts_of(shape.all_rows * _lanes(shape.outputs), _SCORE_THREADS)
+        self.numbers = {
+            "slots": int(tiling.tile_slots[-1]),
+            "tiles": tiles,
+            "band_width": band_width,
+            "packet_lanes": max(1, min(spare, _HISTOGRAM_THREADS // WARP)),
+            "row_lanes": _lanes(shape.outputs),
+            "projection_lanes": _lanes(parts_of(shape.outputs, 16)),
+            "loss_blocks": min(loss_blocks, buffers.MOST_LOSS_BLOCKS),
+        }
+        kernel("build_histograms").max_dynamic_shared_size_bytes = card.tile_bytes
+
+    def first_gradients(self) -> None:
+        self._advance(has_tree=False)
+
+    def store_from(self, place: int) -> None:
+        self._run("store_from", 1, place, block=1)
+
+    def tree(self, *, is_first: bool) -> None:
+        shape = self._shape
+        if shape.sketch in ("topk", "rand", "filter"):
+            self._pick_outputs(by_leaves=shape.sketch == "filter" and not is_first)
+        directions = shape.width * shape.outputs * (shape.sketch == "proj")
+        self._stride("begin_tree", max(shape.all_rows + directions, self._histogram_cells // 4))
+        if shape.sketch == "proj":
+            self._stride("project", shape.sampled_rows * self.numbers["projection_lanes"])
+        else:
+            self._stride("copy_picks", shape.sampled_rows * shape.width)
+        for level in range(shape.levels):
+            self._level(min(2**level, shape.most_leaves), is_last=level == shape.levels - 1)
+        self._run("settle_level", WARP, False, block=WARP)
+        self._sum_leaves(shape.sampled_rows, true_hessians=True)
+        self._stride("store_tree", shape.most_leaves * shape.outputs)
+        self._advance(has_tree=True)
+        self._run("finish_tree", _SCORE_THREADS, block=_SCORE_THREADS)
+
+    def _pick_outputs(self, *, by_leaves: bool) -> None:
+        shape = self._shape
+        if by_leaves:
+            self._sum_leaves(shape.rows, true_hessians=shape.use_hess)
+            self._run("weigh_by_leaves", shape.outputs * WARP)
+        else:
+            self._run("sum_squares", parts_of(shape.rows, _STRETCH) * shape.outputs)
+            self._run("weigh_by_squares", shape.outputs)
+        picker = "pick_largest" if shape.sketch == "topk" else "pick_at_random"
+        self._run(picker, _PICK_THREADS, block=_PICK_THREADS)
+
+    def _level(self, most_nodes: int, *, is_last: bool) -> None:
+        shape, threads = self._shape, self._histogram_blocks * _HISTOGRAM_THREADS
+        self._run("build_histograms", threads, block=_HISTOGRAM_THREADS, shared=self._tile_bytes)
+        searchers = min(most_nodes * shape.feature_count * WARP, self._card.threads // 2)
+        self._run("search_splits", searchers, block=_SEARCH_THREADS)
+        self._run("settle_level", WARP, not is_last, block=WARP)
+        clearers = min(most_nodes * self._histogram_cells // 16, self._card.threads // 2)
+        self._run("move_rows", max(shape.all_rows, clearers), block=512)
+
+    def _sum_leaves(self, rows: int, *, true_hessians: bool) -> None:
+        self._run("sum_leaves", parts_of(rows, _STRETCH) * self._shape.outputs, rows, true_hessians)
+
+    def _advance(self, *, has_tree: bool) -> None:
+        threads = self.numbers["loss_blocks"] * _SCORE_THREADS
+        self._run("advance_scores", threads, has_tree, block=_SCORE_THREADS)
+
+    def _stride(self, name: str, threads: int) -> None:
+        """For a kernel whose threads loop until the work is done."""
+        self._run(name, min(threads, self._card.threads))
+
+    def _run(self, name: str, threads: int, *arguments: Any, **options: int) -> None:
+        launch(kernel(name), threads, self._fit, *arguments, **options)
+
+
+def _lanes(wanted: int) -> int:
+    return min(WARP, 1 << (wanted - 1).bit_length())
 
 
 class GpuTrainer:
+    """Holds a fit's arrays on the GPU. `training.Trainer` describes the methods."""
+
     def __init__(self, problem: Problem, bins: Bins) -> None:
         import cupy
 
         shape = self._shape = problem.shape
-        card, band_width = Card.current(), buffers.band_width(shape)
-        assigned, rows_in_bins = packing.assign_bins(problem, bins)
-        tiling = packing.Tiling.of(bins, rows_in_bins, card.tile_bytes // 4 // band_width)
+        card, band_width = GpuLimits.current(), buffers.band_width(shape)
+        assigned, rows_in_bins = buffers.assign_bins(problem, bins)
+        tiling = Tiling.of(bins, rows_in_bins, card.tile_bytes // 4 // band_width)
         start = problem.start(cupy)
         self.base, self.batch = start.base, buffers.batch_size(shape, tiling.entries)
         self._fit = np.zeros(1, struct_type("Fit"))
@@ -33,7 +154,7 @@ class GpuTrainer:
             bins=assigned,
             tile_slots=cupy.asarray(tiling.tile_slots),
         )
-        self._hold(**packing.pack_rows(self._fit, tiling))
+        self._hold(**buffers.pack_rows(self._fit, tiling))
         scores = cupy.empty((shape.all_rows, shape.outputs), np.float32)
         scores[...] = start.first_scores
         sizes = buffers.working_arrays(shape, int(tiling.tile_slots[-1]), self.batch)
@@ -55,18 +176,14 @@ class GpuTrainer:
         self._next_place = 0
 
     def order(self, trees: int) -> None:
-        """Orders take turns with the two halves of the store, so one is read as the other fills."""
+        """Batches alternate between two halves of the store, so one is read as the other fills."""
         with self._stream as stream:
             self._schedule.store_from(self._next_place)
             replays = trees
             if self._graph is None:
                 self._schedule.tree(is_first=True)
                 replays -= 1
-                stream.begin_capture()
-                try:
-                    self._schedule.tree(is_first=False)
-                finally:
-                    self._graph = stream.end_capture()
+                self._graph = capture_graph(stream, lambda: self._schedule.tree(is_first=False))
             for _ in range(replays):
                 self._graph.launch(stream)
             self._orders.append((self._next_place, trees, stream.record()))

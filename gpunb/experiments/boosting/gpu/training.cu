@@ -1,4 +1,4 @@
-// Every kernel of a fit. trainer.py launches them, and ../reference does the same in NumPy.
+// Every kernel of a fit. trainer.py launches them, and ../reference.py does the same in NumPy.
 
 #include "layout.cuh"
 #include "draws.cuh"

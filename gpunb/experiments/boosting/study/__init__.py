@@ -1,1 +1,23 @@
-"""What the boosting notebook measures, and how it shows it."""
+"""What the boosting notebook measures: timed fits of gpunb and Py-Boost on one fold."""
+
+from gpunb.experiments.boosting.study.contenders import ENGINE, peers, sketches_in
+from gpunb.experiments.boosting.study.trial import (
+    choose,
+    constant_loss,
+    loss_is_confirmed,
+    matches_reference,
+    run_trial,
+)
+from gpunb.experiments.boosting.study.workload import load_workload
+
+__all__ = [
+    "ENGINE",
+    "choose",
+    "constant_loss",
+    "load_workload",
+    "loss_is_confirmed",
+    "matches_reference",
+    "peers",
+    "run_trial",
+    "sketches_in",
+]

@@ -17,15 +17,16 @@ from gpunb.experiments.boosting.matrices import single
 from gpunb.experiments.boosting.settings import SKETCHES, checked_sketch
 from gpunb.experiments.boosting.study.workload import Workload
 from gpunb.experiments.boosting.training import EARLY_STOPPING
+from gpunb.presentation import OURS
 from gpunb.record.kernel import current_case
-
-OURS = "gpunb"
 
 Options = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Fitted:
+    """A fitted model of either library, with how many trees it grew and kept."""
+
     model: Any
     predict: Callable[[Any], np.ndarray]  # probabilities, or real targets
     executed: int
@@ -36,6 +37,8 @@ class Fitted:
 
 @dataclass(frozen=True)
 class Contender:
+    """A library to measure with `run_trial`. `ENGINE` is gpunb's, and `peers` gives the others."""
+
     name: str
     # Does what need not be timed, and returns the fit itself.
     prepare: Callable[[Workload, Options], Callable[[], Fitted]]
@@ -43,7 +46,7 @@ class Contender:
 
 
 def sketches_in(text: str) -> list[str]:
-    """One name, several with commas between, or "all"."""
+    """The list of sketches that `text` names: one, several with commas between, or "all"."""
     words = [word.strip().lower() for word in text.split(",")]
     return list(SKETCHES if words == ["all"] else dict.fromkeys(map(checked_sketch, words)))
 
@@ -68,7 +71,7 @@ ENGINE = Contender(OURS, _prepare_ours, allocates_often=False)
 
 
 def peers(device: str) -> list[Contender]:
-    """Py-Boost, if it is installed and there is a GPU."""
+    """The other libraries that can run on `device`: Py-Boost, if it is installed and has a GPU."""
     if not (resolve_device(device).is_gpu and importlib.util.find_spec("py_boost")):
         return []
     return [Contender(f"Py-Boost {metadata.version('py-boost')}", _prepare_py_boost, True)]

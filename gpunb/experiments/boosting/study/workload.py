@@ -72,7 +72,16 @@ def load_workload(
     synthetic_shape: tuple[int, int, int] = (2000, 20, 32),
     **reading: Any,
 ) -> Workload:
-    """With `folds=0` nothing is validated. `reading` goes to `load_dataset`."""
+    """Load one fold of a dataset, as a `Workload` of rows to fit, to validate on and to test on.
+
+    Args:
+        dataset: "digits", "delicious", "synthetic", or the path of a file.
+        fold: Which fold is held out for validation, counted from 0.
+        folds: How many folds the training rows are shuffled into. With 0, nothing is validated.
+        task: For a file: "multilabel", "multiclass", "regression", or "auto" to guess.
+        synthetic_shape: The rows, features and outputs of synthetic data.
+        reading: For a file, more options for `load_dataset`.
+    """
     if task not in ("auto", *TASKS):
         raise InputError(f"task cannot be {task!r}. {suggest(task, ['auto', *TASKS])}")
     if whole_number("folds", folds, 0) == 1 or whole_number("fold", fold, 0) >= max(folds, 1):

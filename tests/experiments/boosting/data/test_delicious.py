@@ -11,8 +11,7 @@ from click.testing import CliRunner
 
 from gpunb.app.cli import main
 from gpunb.experiments.boosting.data import delicious
-from gpunb.experiments.boosting.study import checks
-from gpunb.experiments.boosting.study.workload import load_workload
+from gpunb.experiments.boosting.study import constant_loss, load_workload
 
 HEADER = "@relation r\n" + "".join(f"@attribute {name} {{0,1}}\n" for name in "abcde") + "@data\n"
 FILES = {
@@ -137,7 +136,7 @@ def test_the_real_files_and_their_folds(outside_data):
     assert (data.train.y.sum(), data.test.y.sum()) == (246_088, 60_229)
     assert (fold.train.X.shape, fold.valid.y.shape) == ((10_336, 500), (2_584, 983))
     np.testing.assert_array_equal(fold.valid.y[:6], data.train.y[[0, 3, 8, 14, 17, 19]])
-    assert checks.constant_loss(fold) == pytest.approx(0.07638, abs=5e-6)
+    assert constant_loss(fold) == pytest.approx(0.07638, abs=5e-6)
 
 
 def test_a_cache_of_version_1_still_opens(miniature, cache, project):

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from gpunb.errors import InputError
-from gpunb.inputs.columns import Columns
+from gpunb.experiments.boosting.data.columns import Columns
 from gpunb.inputs.names import repeated_names
 from gpunb.inputs.tables import MOST_TEXT_BYTES
 from gpunb.inputs.text import PathLike, existing_file, read_text

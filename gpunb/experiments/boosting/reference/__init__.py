@@ -1,1 +1,0 @@
-"""The engine in NumPy: the definition that the kernels are tested against."""
