@@ -36,36 +36,38 @@ from gpunb.experiments.boosting.validation import (
 )
 from gpunb.inputs.text import PathLike
 
-# Both estimators show this under `?`.
-_ARGUMENTS = """Args:
-    sketch: The columns of gradients that splits are searched on. "proj" mixes all outputs at
-        random, "topk" takes those with the largest gradients, "rand" draws them by that size,
-        "filter" draws them by their gain on the previous tree's leaves, and "full" takes all.
-    sketch_outputs: The sketch's number of columns. With no more outputs, nothing is sketched.
-    n_estimators: The most trees to grow.
-    learning_rate: The factor on each leaf's values, from 0 to 1.
-    max_depth: The most levels of splits in a tree, up to 30.
-    min_data_in_leaf: A leaf has more sampled rows than this, whatever their weights.
-    subsample: The share of the rows that is drawn for each tree.
-    colsample: The share of the features that is drawn for each tree. It saves little time.
-    lambda_l2: λ, the L2 penalty on leaf values.
-    min_gain_to_split: The gain that a split must exceed.
-    max_bin: The most bins for a feature, from 3 to 256. One of them is for NaN.
-    use_hess: Search for splits with hessians rather than weights. One output always does.
-    early_stopping_rounds: With an `eval_set`, stop after this many trees without a new best
-        loss, and keep the trees up to the best. 0 or None grows and keeps them all.
-    random_state: A whole number, a RandomState, or None for a new seed each time. The same
-        seed gives the same model on the same device.
-    device: Where to fit and predict: "gpu", "gpu:1", "cpu", or "auto" for a GPU if one is
-        usable. The CPU runs the NumPy reference, which is slow.
-    progress: Whether to show a progress bar. "auto" shows one once a fit has taken 2 s.
-
-Attributes:
-    label_names_: The names of the classes, labels or targets, or None if `y` gave none.
-    trained_: The fit's trees, starting scores and history, which the properties read."""
-
 
 class _SketchBoost(BaseEstimator, ABC):
+    """What both estimators share. The sections below become part of their docstrings.
+
+    Args:
+        sketch: The columns of gradients that splits are searched on. "proj" mixes all outputs at
+            random, "topk" takes those with the largest gradients, "rand" draws them by that size,
+            "filter" draws them by their gain on the previous tree's leaves, and "full" takes all.
+        sketch_outputs: The sketch's number of columns. With no more outputs, nothing is sketched.
+        n_estimators: The most trees to grow.
+        learning_rate: The factor on each leaf's values, from 0 to 1.
+        max_depth: The most levels of splits in a tree, up to 30.
+        min_data_in_leaf: A leaf has more sampled rows than this, whatever their weights.
+        subsample: The share of the rows that is drawn for each tree.
+        colsample: The share of the features that is drawn for each tree. It saves little time.
+        lambda_l2: λ, the L2 penalty on leaf values.
+        min_gain_to_split: The gain that a split must exceed.
+        max_bin: The most bins for a feature, from 3 to 256. One of them is for NaN.
+        use_hess: Search for splits with hessians rather than weights. One output always does.
+        early_stopping_rounds: With an `eval_set`, stop after this many trees without a new best
+            loss, and keep the trees up to the best. 0 or None grows and keeps them all.
+        random_state: A whole number, a RandomState, or None for a new seed each time. The same
+            seed gives the same model on the same device.
+        device: Where to fit and predict: "gpu", "gpu:1", "cpu", or "auto" for a GPU if one is
+            usable. The CPU runs the NumPy reference, which is slow.
+        progress: Whether to show a progress bar. "auto" shows one once a fit has taken 2 s.
+
+    Attributes:
+        label_names_: The names of the classes, labels or targets, or None if `y` gave none.
+        trained_: The fit's trees, starting scores and history, which the properties read.
+    """
+
     trained_: Trained
     label_names_: list[str] | None
 
@@ -496,8 +498,9 @@ class SketchBoostRegressor(RegressorMixin, _SketchBoost):
         return y
 
 
+_, _, _shared = cleandoc(_SketchBoost.__doc__ or "").partition("\n\n")
 for _kind in (SketchBoostClassifier, SketchBoostRegressor):
-    _kind.__doc__ = cleandoc(_kind.__doc__ or "").format(arguments=_ARGUMENTS)
+    _kind.__doc__ = cleandoc(_kind.__doc__ or "").format(arguments=_shared)
 
 
 def load_model(
