@@ -1,4 +1,5 @@
-// Up to 256 queries at once, with the answers of as many single searches. Reference: `codes.py`.
+// Up to 256 queries at once, with the answers of as many single searches.
+// Reference: `reference.py`.
 //
 // Tensor cores multiply the int8 copies of the queries and of the memories, twice. The first
 // product finds a score that K rows surely reach, and the second marks the rows that might reach

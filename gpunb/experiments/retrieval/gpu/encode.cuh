@@ -1,4 +1,8 @@
-// A vector's int8 copy, by one warp. Reference: `codes.py`.
+// A vector's int8 copy, by one warp. Reference: `reference.py`.
+
+#pragma once
+
+#include "layout.cuh"
 
 __device__ __forceinline__ void encode_vector(const float* vector, int4* codes, Rounding* rounding) {
   const int lane = threadIdx.x % 32;

@@ -1,4 +1,6 @@
-// What the host and the kernels agree on. `layout.py` describes the same structures.
+// What the host and the kernels agree on. `layout.py` reads or repeats it.
+
+#pragma once
 
 #include "../../../cuda/stamps.cuh"
 

@@ -1,5 +1,12 @@
 // From the blocks' shortlists to the result.
 
+#pragma once
+
+#include "layout.cuh"
+#include "report.cuh"
+#include "select.cuh"
+#include "walk.cuh"
+
 // Publishes this block's shortlist. True in the one block that finishes last.
 __device__ __forceinline__ bool publish(const Memory& memory, Selector& best) {
   best.settle();

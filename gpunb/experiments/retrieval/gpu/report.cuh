@@ -1,5 +1,11 @@
 // Results go straight into host memory, where the host is watching for them.
 
+#pragma once
+
+#include "../../../cuda/stamps.cuh"
+#include "layout.cuh"
+#include "score.cuh"
+
 __device__ __forceinline__ void report(i64* table, i64 table_rows, const Request& request,
                                        i64 position, const Item& item, i64 hop, i64 parent) {
   i64* cell = table + position;

@@ -1,5 +1,10 @@
 // The float32 cosines of the few rows that the int8 copy could not rule out.
 
+#pragma once
+
+#include "layout.cuh"
+#include "scan.cuh"
+
 // Covers float32 rounding: that of `scan`, whose chains are this long, and that of the estimates.
 constexpr float ROUNDING_SLACK = (QUADS / LANES + 64) * 0x1p-22f;
 

@@ -1,5 +1,9 @@
 // Which rows a block takes, and their float32 cosines.
 
+#pragma once
+
+#include "layout.cuh"
+
 // Arguments are limited to 4 KiB in all.
 constexpr bool QUERY_IS_ARGUMENT = QUADS <= 240;
 constexpr int ARGUMENT_QUADS = QUERY_IS_ARGUMENT ? QUADS : 1;

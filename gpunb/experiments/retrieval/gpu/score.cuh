@@ -1,7 +1,11 @@
-// Scores as 64-bit keys that sort as the scores do and never underflow. Reference: `keys.py`.
+// Scores as 64-bit keys that sort as the scores do and never underflow. Reference: `reference.py`.
 //
 // A positive score is kept as its logarithm, a double whose bits are arranged to sort as an
 // integer. Scores of zero or less take the keys below 2^32, which no such logarithm reaches.
+
+#pragma once
+
+#include "layout.cuh"
 
 constexpr u64 ZERO_KEY = 0xffffffffull;
 constexpr u64 SIGN = 1ull << 63;

@@ -1,4 +1,4 @@
-// The same search as `fused`, reading a quarter of the bytes. Reference: `codes.py`.
+// The same search as `fused`, reading a quarter of the bytes. Reference: `reference.py`.
 //
 // The int8 copy gives each cosine to within a known error. A block computes in float32 only the
 // rows whose upper bound reaches its K-th best lower bound, so the result is that of a full scan.

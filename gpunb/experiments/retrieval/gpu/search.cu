@@ -1,5 +1,5 @@
 // The four stages of a search, each as a kernel, and all four fused into one.
-// Reference: `numpy_search.py`.
+// Reference: `reference.py`.
 //
 // A search is bound by reading the vectors once, or at small N by launches and copies. So the
 // query arrives as a kernel argument, the last block to finish merges the blocks' shortlists,

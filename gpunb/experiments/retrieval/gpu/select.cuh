@@ -1,5 +1,9 @@
 // Exact top-K within one block. Every thread of the block must make each call.
 
+#pragma once
+
+#include "layout.cuh"
+
 constexpr int ITEMS_PER_THREAD = 2;
 constexpr int CAPACITY = ITEMS_PER_THREAD * THREADS;  // room for K <= THREADS plus one offer each
 

@@ -6,6 +6,13 @@
 //
 // The cost is a chain of memory latencies, so each thread takes several edges at once.
 
+#pragma once
+
+#include "layout.cuh"
+#include "report.cuh"
+#include "score.cuh"
+#include "select.cuh"
+
 constexpr int LANES_PER_PARENT = 8;
 constexpr int EDGES = 3;
 constexpr int NO_ROW = -1;
