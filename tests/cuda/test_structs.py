@@ -19,11 +19,11 @@ ALIASES = "typedef unsigned long long u64;\ntypedef u64 Count;\nusing Real = flo
 GAPS = [" ", "\n  ", "\t", "  // int old; }\n", " /* double\n older; */ "]
 # Overloading makes the compiler name each field's kind, in NumPy's letters.
 KINDS = """
-template <class T> constexpr char kind(T*, decltype(T(1) / 2)* = 0) {
+template <class T> __device__ constexpr char kind(T*, decltype(T(1) / 2)* = 0) {
   return T(0.5) == T(2) ? 'b' : T(0.5) != 0 ? 'f' : T(-1) < T(0) ? 'i' : 'u';
 }
-template <class T> constexpr char kind(T**) { return 'u'; }
-constexpr char kind(...) { return 'V'; }
+template <class T> __device__ constexpr char kind(T**) { return 'u'; }
+__device__ constexpr char kind(...) { return 'V'; }
 template <class T> struct Bare { using type = T; };
 template <class T> struct Bare<volatile T> : Bare<T> {};
 template <class T> struct Bare<T&> : Bare<T> {};

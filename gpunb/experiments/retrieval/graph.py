@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from gpunb.experiments.retrieval.ledger import Ledger
+from gpunb.experiments.retrieval.metadata import Metadata
 
 PHASES = ("ring", "skips", "hubs", "rewiring", "bridges")
 RING_REACH = 3
@@ -41,9 +41,11 @@ def shortcut_edges(
     return np.column_stack(np.divmod(codes[np.diff(codes, prepend=-1) != 0], count))
 
 
-def links_of_next(ledger: Ledger, modality: int, seed: int, phases: Collection[str]) -> set[int]:
-    """The same phases for one memory, without NumPy's overhead: the rows that it is to link to."""
-    count, id_ = len(ledger), ledger.next_id
+def links_of_next(
+    metadata: Metadata, modality: int, seed: int, phases: Collection[str]
+) -> set[int]:
+    """The rows that the next memory links to: the same phases, without NumPy's overhead."""
+    count, id_ = len(metadata), metadata.next_id
     if not count:
         return set()
     noise = hashlib.shake_128(b"%d %d" % (seed, id_)).digest(4 * _MOST_DRAWS)
@@ -59,11 +61,11 @@ def links_of_next(ledger: Ledger, modality: int, seed: int, phases: Collection[s
         step *= 2
     if id_ % math.isqrt(count + 1) == 0 and "hubs" in phases:
         positions += [next(draws) % count for _ in range(_hub_links(count + 1))]
-    rows = set(map(ledger.row_at, positions))
+    rows = set(map(metadata.row_at, positions))
     if "bridges" in phases:
-        for other in itertools.compress(itertools.count(), ledger.modalities.lengths):
+        for other in itertools.compress(itertools.count(), metadata.modalities.lengths):
             if other != modality:
-                members = ledger.modalities[other]
+                members = metadata.modalities[other]
                 rows.add(members[next(draws) % len(members)])
     return rows
 

@@ -13,16 +13,12 @@ from gpunb import display
 from gpunb.device import Device, resolve_device
 from gpunb.device.memory import MemoryEstimate
 from gpunb.errors import InputError, real_number, suggest, whole_number
-from gpunb.experiments.retrieval import attributes, footprint, index_file, layout
-from gpunb.experiments.retrieval.editing import Editor
+from gpunb.experiments.retrieval import arguments, index_file, layout
 from gpunb.experiments.retrieval.graph import PHASES
-from gpunb.experiments.retrieval.hits import Hits, no_hits
-from gpunb.experiments.retrieval.ledger import Label, Ledger
-from gpunb.experiments.retrieval.numpy_search import NumpySearch
-from gpunb.experiments.retrieval.request import STAGES, Request, make_request
-from gpunb.experiments.retrieval.settings import Settings, checked_settings
-from gpunb.experiments.retrieval.store import Store
-from gpunb.experiments.retrieval.vectors import as_matrix, check_rows, prepare_queries, unit_vector
+from gpunb.experiments.retrieval.metadata import Label, Metadata
+from gpunb.experiments.retrieval.reference import NumpySearch
+from gpunb.experiments.retrieval.search import STAGES, Hits, Request, make_request, no_hits
+from gpunb.experiments.retrieval.store import Editor, Store, estimate_memory
 from gpunb.inputs.text import PathLike
 
 if TYPE_CHECKING:
@@ -33,13 +29,43 @@ _COSINE_ERROR = 1e-6
 
 
 class MemoryIndex(display.Described):
-    """Ranks memories by cosine × importance × exp(−decay × age); ties go to the lower id.
+    """An exact search over vectors that have a time, an importance, a modality and an episode.
 
-    Any thread may call any method. The weight applies to positive cosines only.
+    A stored vector with those attributes is a memory. A search ranks memories by
+    cosine × importance × exp(−decay × age). The index may change between any two searches, and any
+    thread may call any method. If a change is interrupted, each of its memories is either there or
+    not, but those that it was evicting may be gone. `len(index)` and `id in index` work as usual.
 
-    capacity: allocate for so many at once, and make room for more by evicting the first added.
-    seed, links: the graph's random links, and which of its five kinds to make.
-    screen: on a GPU, keep an int8 copy that makes large searches faster. Results are the same.
+    Args:
+        dim: The length of each vector.
+        device: "auto" (a GPU if one works, else the CPU), "cpu", "gpu", "gpu:1" or "gpu:<UUID>".
+        capacity: Allocate for this many memories at once. When full, the index evicts the one
+            added first, whatever its timestamp. With None, a full index pauses to grow by half,
+            and needs room for a copy of itself.
+        seed: Seeds the graph's random links.
+        screen: On a GPU, keep an int8 copy of the vectors, which makes large searches faster and
+            takes a quarter more memory. The results are the same. A search uses it if `dim` is
+            from 64 to 3,072, `k` is at most 128, the vectors take most of the L2 cache or more,
+            and there are about a thousand memories for each match.
+        links: The kinds of edge to make in the graph that `search(hops=...)` walks. "ring" links
+            each memory to the next three, "skips" links at distances that are powers of two,
+            "hubs" gives random links to every √N-th memory, "rewiring" replaces 15% of the ring
+            with random links, and "bridges" links each memory to one of every other modality. The
+            first `add` builds the graph as MARS does. Later ones leave the old edges alone.
+
+    Attributes:
+        dim: As given.
+        capacity: As given.
+        device: The device that was chosen.
+
+    Raises:
+        ValueError: An argument is invalid, or `capacity` does not fit in the device's memory.
+
+    Example:
+        >>> index = MemoryIndex(3)
+        >>> ids = index.add([[1, 0, 0], [0, 1, 0], [1, 1, 0]])
+        >>> index.search([1, 0.1, 0], k=2).ids.tolist()
+        [0, 2]
     """
 
     def __init__(
@@ -52,7 +78,7 @@ class MemoryIndex(display.Described):
         screen: bool = True,
         links: Iterable[str] = PHASES,
     ) -> None:
-        self._settings = checked_settings(dim, capacity, seed, screen, links)
+        self._settings = arguments.checked_settings(dim, capacity, seed, screen, links)
         self.dim, self.capacity = self._settings.dim, self._settings.capacity
         self.device = resolve_device(device)
         self._lock = threading.Lock()
@@ -61,13 +87,13 @@ class MemoryIndex(display.Described):
 
     def __len__(self) -> int:
         with self._lock:
-            return len(self._ledger())
+            return len(self._metadata())
 
     def __contains__(self, id_: object) -> bool:
         if not isinstance(id_, int | np.integer) or not 0 <= id_ < layout.MOST_IDS:
             return False
         with self._lock:
-            return bool(self._ledger().find(np.array([id_]))[0] >= 0)
+            return bool(self._metadata().find(np.array([id_]))[0] >= 0)
 
     def add(
         self,
@@ -79,45 +105,101 @@ class MemoryIndex(display.Described):
         episode: Any = None,
         novelty_threshold: float | None = None,
     ) -> np.ndarray:
-        """Store vectors and return their ids. Input that is refused changes nothing.
+        """Store vectors as float32 at unit length. The very next search sees them and their edges.
 
-        Each attribute is one value or one per vector. The defaults are the present Unix time,
-        "text", 1 and no episode. A vector whose cosine with some memory reaches
-        `novelty_threshold` is not stored, and gets the id of the nearest.
+        Each attribute is one value for all the vectors, or one for each. Adding more than a 32nd
+        of the index at once rebuilds its metadata, in time proportional to its size.
+
+        Args:
+            vectors: Real numbers of shape (n, dim) or (dim,), from NumPy, CuPy, PyTorch or pandas.
+            timestamp: Unix seconds or a datetime, which is local time if it has no zone. None is
+                the present.
+            modality: "text", "audio", "image" (the codes 0 to 2), or a code up to 15. None is text.
+            importance: A factor of at least 0 on the score. None is 1.
+            episode: A whole number or a string that names a group of memories. None is no group.
+            novelty_threshold: Skip a vector whose cosine with some memory reaches this, whatever
+                that memory's weight. Each vector then costs a search. None stores them all.
+
+        Returns:
+            An int64 id for each vector; for a skipped one, that of its nearest memory. Ids never
+            change and are never used again.
+
+        Raises:
+            ValueError: A vector is zero, not finite or of the wrong length, an attribute is
+                invalid, or memory is short. The index is then unchanged.
+
+        Example:
+            >>> index = MemoryIndex(2)
+            >>> index.add([[1, 0], [0, 1]], modality=["text", "image"], episode="walk").tolist()
+            [0, 1]
+            >>> index.add([0.01, 1], novelty_threshold=0.95).tolist()
+            [1]
         """
-        matrix = as_matrix(vectors, self.dim)
+        matrix = arguments.as_matrix(vectors, self.dim)
         if novelty_threshold is not None:
             novelty_threshold = real_number("novelty_threshold", novelty_threshold, -1, 1)
         given = (timestamp, importance, modality, episode)
-        if len(matrix) == 1 and (plain := attributes.plain_memory(*given)):
-            vector = unit_vector(matrix[0])
+        if len(matrix) == 1 and (plain := arguments.plain_memory(*given)):
+            vector = arguments.unit_vector(matrix[0])
             with self._lock:
                 return np.array([self._add_one(vector, plain, novelty_threshold)])
 
-        memories, labels = attributes.memories(len(matrix), *given)
+        memories, labels = arguments.memories(len(matrix), *given)
         with self._lock:
-            is_first_build = not self._ledger() and len(matrix) > 1
+            is_first_build = not self._metadata() and len(matrix) > 1
             is_many = is_first_build or not self._editor.is_few(len(matrix))
             if is_many and novelty_threshold is None:
                 return self._editor.add_many(matrix, memories, labels)
-            check_rows(matrix, np)
+            arguments.check_rows(matrix, np)
             self._editor.prepare_for(len(matrix))
             ids = [
-                self._add_one(unit_vector(vector), facts, novelty_threshold)
-                for vector, facts in zip(matrix, attributes.each(memories, labels), strict=True)
+                self._add_one(arguments.unit_vector(vector), facts, novelty_threshold)
+                for vector, facts in zip(matrix, arguments.each(memories, labels), strict=True)
             ]
         return np.array(ids, np.int64)
 
     def remove(self, ids: Any) -> None:
-        """Forget these memories and their edges. Ids are never given out again."""
-        ids = attributes.ids(ids)
+        """Forget memories and their edges. The edges are not replaced.
+
+        Searches still scan a removed memory's row until another takes it. Saving and loading the
+        index closes such gaps.
+
+        Args:
+            ids: One id or several.
+
+        Raises:
+            ValueError: An id is not in the index. Nothing is then removed.
+
+        Example:
+            >>> index = MemoryIndex(3)
+            >>> ids = index.add([[1, 0, 0], [0, 1, 0], [1, 1, 0]])
+            >>> index.remove(ids[:2])
+            >>> len(index), 0 in index
+            (1, False)
+        """
+        ids = arguments.ids(ids)
         with self._lock:
             self._editor.remove(np.unique(self._rows_of(ids)))
 
     def set_importance(self, ids: Any, importance: Any) -> None:
-        """One value, or one for each id."""
-        ids = attributes.ids(ids)
-        importances = attributes.importances(importance, len(ids))
+        """Change the factor on these memories' scores.
+
+        Args:
+            ids: One id or several.
+            importance: A number of at least 0, or one for each id.
+
+        Raises:
+            ValueError: An id is not in the index, or a number is invalid. Nothing then changes.
+
+        Example:
+            >>> index = MemoryIndex(3)
+            >>> ids = index.add([[1, 0, 0], [0, 1, 0], [1, 1, 0]])
+            >>> index.set_importance(2, 5.0)
+            >>> index.search([1, 0, 0], k=1).ids.tolist()
+            [2]
+        """
+        ids = arguments.ids(ids)
+        importances = arguments.importances(importance, len(ids))
         with self._lock:
             self._editor.set_importance(self._rows_of(ids), importances)
 
@@ -133,21 +215,68 @@ class MemoryIndex(display.Described):
         episode: Label | None = None,
         hop_factor: float = 0.5,
     ) -> Hits:
-        """The best `k` memories, or as many as pass the filters, and those within `hops` of them.
+        """Find the `k` memories with the highest cosine × importance × exp(−decay × age).
 
-        A neighbour scores the larger of `hop_factor` × its best parent's score and 0.8 × its own.
-        `modality` (one or several) and `episode` restrict matches and neighbours alike.
+        Importance and decay apply to positive cosines only, and ties go to the lower id. Cosines
+        are float32, so two within about 10⁻⁶ may come out in either order. The ranking uses the
+        score's logarithm, so it stays right when the scores themselves underflow to 0.
+
+        Args:
+            query: One vector of length `dim`. It need not have unit length.
+            k: How many matches to find. There are fewer if fewer memories pass the filters.
+            now: The time from which ages count, as Unix seconds or a datetime. None is the
+                present. A memory from later than this has age 0.
+            decay_per_second: How fast scores fade; ln(2) / half-life. With 0, age plays no part.
+            hops: Also return every neighbour within this many edges of a match in the graph.
+            modality: Admit only this modality, or these, as matches and neighbours. None admits
+                all.
+            episode: Admit only this episode's memories, and read no others. None admits all.
+            hop_factor: Above 0 and at most 1. A neighbour scores the larger of this × its parent's
+                score and 0.8 × its own. Its parent is the best memory one hop nearer that links to
+                it, and of equals the one with the lower id.
+
+        Returns:
+            `Hits`, with the matches in `.ids` and `.scores` and their neighbours in `.related`.
+
+        Raises:
+            ValueError: The query is zero, not finite or of the wrong length, or an option is
+                invalid.
+
+        Example:
+            >>> index = MemoryIndex(2)
+            >>> ids = index.add([[1, 0], [1, 1]], timestamp=[0, 100])
+            >>> hits = index.search([1, 0], now=100, decay_per_second=0.01)
+            >>> hits.ids.tolist(), hits.scores.round(2).tolist()
+            ([1, 0], [0.71, 0.37])
         """
         with self._lock:
             request = make_request(
-                self._ledger(), self.dim,
+                self._metadata(), self.dim,
                 query, k, now, decay_per_second, hops, modality, episode, hop_factor,
             )  # fmt: skip
             return self._engine.search(request) if request.k else no_hits()
 
     def search_batch(self, queries: Any, **options: Any) -> list[Hits]:
-        """What `search` would give for each row of `queries`, all at one moment."""
-        vectors, inverse_norms = prepare_queries(queries, self.dim)
+        """Search for several queries at one moment.
+
+        On a GPU, eight or more queries run on tensor cores, 256 at a time. That needs the int8
+        copy, `k` up to 256, no hops and no episode; other batches run as single searches. The
+        first such batch allocates 32 bytes for each memory.
+
+        Args:
+            queries: An array of shape (n, dim).
+            options: Any keyword of `search`. They apply to every query.
+
+        Returns:
+            For each query, the `Hits` that `search` would give.
+
+        Example:
+            >>> index = MemoryIndex(3)
+            >>> ids = index.add([[1, 0, 0], [0, 1, 0], [1, 1, 0]])
+            >>> [hits.ids.tolist() for hits in index.search_batch([[0, 1, 0], [1, 0, 0]], k=1)]
+            [[1], [0]]
+        """
+        vectors, inverse_norms = arguments.prepare_queries(queries, self.dim)
         with self._lock:
             request = self._request(np.ones(self.dim), **options)
             if not request.k:
@@ -155,9 +284,22 @@ class MemoryIndex(display.Described):
             return self._engine.search_batch(request, vectors, inverse_norms)
 
     def search_in_stages(self, query: Any, **options: Any) -> tuple[Hits, dict[str, float]]:
-        """The same search as a full float32 scan, one stage at a time, and each stage's seconds.
+        """Search by a full float32 scan, one stage at a time, and time each stage.
 
-        On a GPU the times come from CUDA events and leave out the host's share.
+        Args:
+            query: One vector of length `dim`.
+            options: Any keyword of `search`.
+
+        Returns:
+            The `Hits` that `search` would give, and the seconds of "similarity", "rerank", "top-K"
+            and, with hops, "BFS". On a GPU they come from CUDA events and leave out the host.
+
+        Example:
+            >>> index = MemoryIndex(3)
+            >>> ids = index.add([[1, 0, 0], [0, 1, 0], [1, 1, 0]])
+            >>> hits, seconds = index.search_in_stages([1, 0, 0], hops=1)
+            >>> list(seconds)
+            ['similarity', 'rerank', 'top-K', 'BFS']
         """
         with self._lock:
             request = self._request(query, **options)
@@ -167,35 +309,99 @@ class MemoryIndex(display.Described):
         return hits, dict(zip(STAGES, seconds, strict=False))
 
     def memories(self, ids: Any = None) -> pd.DataFrame:
-        """The attributes of these memories, or of all, by id."""
-        ids = None if ids is None else attributes.ids(ids)
+        """The attributes of stored memories.
+
+        Args:
+            ids: One id or several. None is all, in order of id.
+
+        Returns:
+            A DataFrame indexed by id: timestamp (Unix seconds), importance, modality and episode.
+
+        Example:
+            >>> index = MemoryIndex(3)
+            >>> ids = index.add([[1, 0, 0], [0, 1, 0], [1, 1, 0]])
+            >>> index.memories([0, 2])["modality"].tolist()
+            ['text', 'text']
+        """
+        ids = None if ids is None else arguments.ids(ids)
         with self._lock:
-            ledger = self._ledger()
-            found = ledger.rows[self._rows_of(ids)]
-            return attributes.frame_of(found, ledger.labels_of(found["episode"]))
+            metadata = self._metadata()
+            found = metadata.rows[self._rows_of(ids)]
+            return arguments.frame_of(found, metadata.labels_of(found["episode"]))
 
     def vectors(self, ids: Any = None) -> np.ndarray:
-        """These memories, or all, as they are stored: float32 at unit length."""
-        ids = None if ids is None else attributes.ids(ids)
+        """The vectors of stored memories.
+
+        Args:
+            ids: One id or several. None is all, in order of id.
+
+        Returns:
+            A float32 NumPy array of shape (n, dim), whose rows have unit length.
+
+        Example:
+            >>> index = MemoryIndex(3)
+            >>> ids = index.add([[1, 0, 0], [0, 1, 0], [1, 1, 0]])
+            >>> index.vectors(1).tolist()
+            [[0.0, 1.0, 0.0]]
+        """
+        ids = None if ids is None else arguments.ids(ids)
         with self._lock:
             return self._store.read(self._rows_of(ids))
 
     def edges(self) -> np.ndarray:
-        """The graph, as a sorted (edges, 2) array of ids with the lower id first."""
+        """The graph that `search(hops=...)` walks.
+
+        Returns:
+            A sorted array of shape (edges, 2), of ids, with the lower id first.
+
+        Example:
+            >>> index = MemoryIndex(3)
+            >>> ids = index.add([[1, 0, 0], [0, 1, 0], [1, 1, 0]])
+            >>> index.edges().tolist()
+            [[0, 1], [0, 2], [1, 2]]
+        """
         with self._lock:
-            ledger = self._ledger()
-            pairs = np.sort(layout.ids_of(ledger.rows["tag"])[ledger.contents().edges], axis=1)
+            metadata = self._metadata()
+            pairs = np.sort(layout.ids_of(metadata.rows["tag"])[metadata.contents().edges], axis=1)
         return pairs[np.lexsort(pairs.T[::-1])]
 
     def save(self, path: PathLike) -> Path:
-        """Write everything to one file. An older one stays whole until the new one is."""
+        """Write the index to one .npz file, which `load` opens on any device.
+
+        Args:
+            path: The file. An older one there stays whole until the new one is.
+
+        Returns:
+            The file's path.
+
+        Example:
+            >>> path = MemoryIndex(3).save("memories.npz")
+        """
         with self._lock:
-            contents = self._ledger().contents()
+            contents = self._metadata().contents()
             vectors = self._store.read(contents.rows)
         return index_file.save(path, self._settings, contents, vectors)
 
     @classmethod
     def load(cls, path: PathLike, *, device: str | Device = "auto") -> "MemoryIndex":
+        """Open a file that `save` wrote.
+
+        Args:
+            path: The file.
+            device: Where to hold the index, as for `MemoryIndex`.
+
+        Returns:
+            An index with the same settings, ids, memories and graph.
+
+        Raises:
+            ValueError: The file is damaged, is no index or is from a newer gpunb, or it does not
+                fit in memory.
+
+        Example:
+            >>> path = MemoryIndex(3).save("memories.npz")
+            >>> MemoryIndex.load(path, device="cpu").dim
+            3
+        """
         settings, contents, vectors = index_file.load(path)
         index = cls(device=device, **dataclasses.asdict(settings))
         index._editor.restore(contents, vectors)
@@ -205,22 +411,40 @@ class MemoryIndex(display.Described):
     def estimate_memory(
         count: int, dim: int, *, device: str | Device = "auto", screen: bool = True
     ) -> MemoryEstimate:
-        """What an index of this capacity holds on the device, and what is free there."""
+        """Estimate, to within 10%, the memory that an index would hold on its device.
+
+        Beside an index on a GPU, the host keeps about 200 bytes for each memory, and needs about
+        1 kB for each while it builds the graph.
+
+        Args:
+            count: The index's capacity.
+            dim: The length of each vector.
+            device: As for `MemoryIndex`.
+            screen: Whether a GPU would keep the int8 copy.
+
+        Returns:
+            An estimate in bytes: `.total`, `.parts` by purpose, and `.available` on the device.
+
+        Example:
+            >>> MemoryIndex.estimate_memory(1000, 768).parts["vectors"]
+            3072000
+        """
         count, dim = whole_number("count", count, 0), whole_number("dim", dim, 1)
-        return footprint.estimate(count, dim, resolve_device(device), screen)
+        return estimate_memory(count, dim, resolve_device(device), screen)
 
     def describe(self) -> tuple[str, dict[str, str]]:
+        """The title and the rows that a notebook shows for this index."""
         rows = {"capacity": f"{self.capacity:,}"} if self.capacity else {}
         return f"MemoryIndex of {len(self):,} × {self.dim} on {self.device}", rows
 
-    def _ledger(self) -> Ledger:
+    def _metadata(self) -> Metadata:
         """Every use of the store begins here, with the lock held."""
         if self._editor.was_interrupted:
             self._editor.mend()
-        return self._store.ledger
+        return self._store.metadata
 
-    def _add_one(self, vector: np.ndarray, facts: attributes.Facts, threshold: float | None) -> int:
-        if self._ledger() and threshold is not None:
+    def _add_one(self, vector: np.ndarray, facts: arguments.Facts, threshold: float | None) -> int:
+        if self._metadata() and threshold is not None:
             request = self._request(vector, k=1)._replace(weighs_importance=False)
             nearest = self._engine.search(request)
             if nearest.scores[0] >= threshold - _COSINE_ERROR:
@@ -228,13 +452,13 @@ class MemoryIndex(display.Described):
         return self._editor.add_one(vector, *facts)
 
     def _rows_of(self, ids: np.ndarray | None) -> np.ndarray:
-        ledger = self._ledger()
+        metadata = self._metadata()
         if ids is None:
-            return layout.rows_of(ledger.tags)
-        rows = ledger.find(ids)
+            return layout.rows_of(metadata.tags)
+        rows = metadata.find(ids)
         if (rows < 0).any():
             missing = ids[rows < 0][0]
-            cause = "was removed or evicted" if 0 <= missing < ledger.next_id else "never existed"
+            cause = "was removed or evicted" if 0 <= missing < metadata.next_id else "never existed"
             raise InputError(f"Memory {missing} {cause}. `id in index` says whether one is there.")
         return rows
 
@@ -242,10 +466,12 @@ class MemoryIndex(display.Described):
         defaults = MemoryIndex.search.__kwdefaults__ or {}
         for name in options.keys() - defaults.keys():
             raise TypeError(f"A search has no option {name!r}. {suggest(name, defaults)}")
-        return make_request(self._ledger(), self.dim, query, **defaults | options)
+        return make_request(self._metadata(), self.dim, query, **defaults | options)
 
 
-def _parts_for(settings: Settings, device: Device) -> tuple[Store, "NumpySearch | GpuSearch"]:
+def _parts_for(
+    settings: arguments.Settings, device: Device
+) -> tuple[Store, "NumpySearch | GpuSearch"]:
     if not device.is_gpu:
         store = Store(settings.dim, device)
         return store, NumpySearch(store)

@@ -9,9 +9,8 @@ import numpy as np
 
 from gpunb.errors import real_number, whole_number
 from gpunb.experiments.retrieval import layout
-from gpunb.experiments.retrieval.attributes import LATEST_TIME
-from gpunb.experiments.retrieval.ledger import Contents
-from gpunb.experiments.retrieval.settings import Settings, checked_settings
+from gpunb.experiments.retrieval.arguments import LATEST_TIME, Settings, checked_settings
+from gpunb.experiments.retrieval.metadata import Contents
 from gpunb.inputs.archives import ArchiveFormat, require
 from gpunb.inputs.text import PathLike
 

@@ -1,8 +1,14 @@
-"""What the host and the kernels agree on. `gpu/layout.cuh` describes the same structures."""
+"""What the host and the kernels agree on. The structs are read from `gpu/layout.cuh`."""
 
 import struct
+from pathlib import Path
 
 import numpy as np
+
+from gpunb.cuda.structs import struct_packer, struct_type
+
+KERNELS = Path(__file__).with_name("gpu")
+_STRUCTS = KERNELS / "layout.cuh"
 
 THREADS = 1024
 LONGEST_ARGUMENT_QUERY = 960  # floats
@@ -16,41 +22,35 @@ NO_EPISODE = -1
 NO_PARENT = -1
 MOST_MODALITIES = 16
 VACANT = MOST_MODALITIES  # the modality of a row that holds no memory
+LINK_SLOTS_PER_ROW = 20  # the room first made for the graph's edges
 
-ROW = np.dtype(
-    [
-        ("timestamp", np.float64),
-        ("importance", np.float64),
-        ("tag", np.uint64),
-        ("episode", np.int32),
-        ("modality", np.int32),
-    ]
-)
-ROW_FIELDS = struct.Struct("ddQii")
-ITEM_BYTES = 16
-ROUNDING_BYTES = 8
+ROW = struct_type("Row", _STRUCTS)
+ROW_FIELDS = struct_packer("Row", _STRUCTS)
+ITEM_BYTES = struct_type("Item", _STRUCTS).itemsize
+ROUNDING_BYTES = struct_type("Rounding", _STRUCTS).itemsize
 SCRATCH_BYTES = (4, 8, ITEM_BYTES, 32)  # for each row: its cosine, key, place in a queue, and visit
 
 # `Memory` is these two, one after the other.
 STORE_PART = struct.Struct("11Q")
 SEARCH_PART = struct.Struct("5Qq")
-REQUEST = struct.Struct("5dqf10i4x")
+REQUEST = struct_packer("Request", _STRUCTS)
 
 IDS, SCORES, KEYS, HOPS, PARENTS = COLUMNS = range(5)
 STAMP, MATCHES, RELATED, NANOSECONDS = HEADER = range(4)
 
 
 def width_of(dim: int) -> int:
-    """Of a stored vector. Kernels load four floats at a time."""
+    """The floats in a stored vector. Kernels load four floats at a time."""
     return -(-dim // 4) * 4
 
 
 def code_width_of(dim: int) -> int:
-    """Of its int8 copy; 0 if that would save too little, or be too long for the kernels."""
+    """The bytes in its int8 copy; 0 if that would save too little or be too long for kernels."""
     return -(-dim // 64) * 64 if 64 <= dim <= 3072 else 0
 
 
 def tags_of(ids: np.ndarray, rows: np.ndarray | int) -> np.ndarray:
+    """A tag holds a memory's id above its row, so tags sort as ids do."""
     return ids.astype(np.uint64) << ROW_BITS | np.asarray(rows, np.uint64)
 
 

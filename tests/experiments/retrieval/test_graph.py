@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpunb.experiments.retrieval import MemoryIndex
-from gpunb.experiments.retrieval.brute_force import NEAR_TIE, Truth
 from gpunb.experiments.retrieval.graph import shortcut_edges
 
 
@@ -70,11 +69,3 @@ def test_links_choose_the_phases(piece):
     assert (edges("bridges").sum(axis=1) % 2 == 1).all()
     assert len(edges("bridges")) > 55
     assert len(edges("hubs")) > 10
-
-
-def test_recall_forgives_near_ties_and_nothing_else():
-    truth = Truth(np.array([0.9, 0.5, 0.5 - 1e-7, 0.49, -0.1]), 2)
-    assert [
-        truth.recall(np.array(ids), NEAR_TIE) for ids in ([0, 1], [0, 2], [0, 3], [0, 0], [4])
-    ] == [1, 1, 0.5, 0.5, 0]
-    assert truth.recall(np.array([0, 2])) == 0.5

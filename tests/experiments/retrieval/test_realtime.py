@@ -11,12 +11,11 @@ from hypothesis import strategies as st
 
 import gpunb
 from gpunb.device import resolve_device
-from gpunb.experiments.retrieval.realtime import loop, pacing, reading, summary, tables
+from gpunb.experiments.retrieval.realtime import loop, present
+from gpunb.experiments.retrieval.realtime.checking import judge, walk_is_right
 from gpunb.experiments.retrieval.realtime.contenders import Arrays, Ours, installed_peers
-from gpunb.experiments.retrieval.realtime.judging import judge, walk_is_right
-from gpunb.experiments.retrieval.realtime.study import Study
-from gpunb.experiments.retrieval.realtime.workload import Workload
-from gpunb.experiments.retrieval.realtime.world import World, users_corpus
+from gpunb.experiments.retrieval.realtime.study import Study, ours_are_exact
+from gpunb.experiments.retrieval.realtime.workload import LoopData, Workload, users_corpus
 
 
 @pytest.fixture
@@ -35,10 +34,10 @@ def workload(project):
 
 def run_loop(workload, contender=Ours, device="cpu"):
     (n,) = workload.sizes
-    world = World(workload, n, resolve_device(device), users_corpus(workload))
-    contender = contender(world)
-    trace = loop.drive(contender, world, next(workload.points(n)), workload.seconds)
-    return trace, judge(contender, world, trace.answers).iloc[0]
+    data = LoopData(workload, n, resolve_device(device), users_corpus(workload))
+    contender = contender(data)
+    trace = loop.drive(contender, data, next(workload.points(n)), workload.seconds)
+    return trace, judge(contender, data, trace.answers).iloc[0]
 
 
 class FakeTime:
@@ -59,8 +58,7 @@ class FakeTime:
 @pytest.fixture
 def fake_time(monkeypatch):
     fake = FakeTime()
-    for module in (loop, pacing):
-        monkeypatch.setattr(module, "time", fake)
+    monkeypatch.setattr(loop, "time", fake)
     return fake
 
 
@@ -115,8 +113,8 @@ def test_the_judge_catches_wrong_answers(workload, contender, most_recall):
 
 
 def test_the_judge_catches_a_short_walk(workload):
-    world = World(workload(sizes=[999]), 999, resolve_device("cpu"), None)
-    assert [walk_is_right(Ours(world, hops=hops), world, 2) for hops in (1, 2, 3)] == [0, 1, 0]
+    data = LoopData(workload(sizes=[999]), 999, resolve_device("cpu"), None)
+    assert [walk_is_right(Ours(data, hops=hops), data, 2) for hops in (1, 2, 3)] == [0, 1, 0]
 
 
 def test_precision_goes_by_label(workload):
@@ -139,7 +137,7 @@ def test_a_stall_shows_as_a_backlog_that_drains(workload, fake_time):
     queries, answers = trace.queries.assign(**axes), pd.DataFrame([{**judged, **axes}])
 
     def verdict(budget, exact=1):
-        row = tables.verdicts(queries.assign(budget=budget), answers.assign(exact=exact)).iloc[0]
+        row = present.verdicts(queries.assign(budget=budget), answers.assign(exact=exact)).iloc[0]
         assert row["worst_frame"] == pytest.approx(0.0055, abs=5e-5)
         return row["misses"], row["passed"]
 
@@ -158,7 +156,7 @@ def test_a_stall_shows_as_a_backlog_that_drains(workload, fake_time):
     ],
 )
 def test_waiting_ends_on_time(fake_time, wait, keepalive, due, sleeps):
-    pacing.waiter(wait, keepalive, resolve_device("cpu"))(due)
+    loop.waiter(wait, keepalive, resolve_device("cpu"))(due)
     assert fake_time.now == pytest.approx(max(due, 0), abs=1e-5)
     assert fake_time.sleeps == pytest.approx(sleeps, abs=2e-5)
 
@@ -180,7 +178,7 @@ def test_a_rehearsal_repeats_the_last_query_before_the_frame_is_due(workload, fa
 
 @given(st.integers(1, 6000), st.sampled_from([90, 99, 99.9]))
 def test_a_percentile_needs_five_samples_beyond_it(count, p):
-    found = tables.percentile(pd.Series(np.arange(count, dtype=float)), p)
+    found = present.percentile(pd.Series(np.arange(count, dtype=float)), p)
     assert np.isnan(found) == (count < {90: 50, 99: 500, 99.9: 5000}[p])
     assert np.isnan(found) or (np.arange(count) > found).sum() >= 5
 
@@ -195,17 +193,17 @@ def test_a_study_fills_every_table_and_chart(device, workload):
     runs = gpunb.load_runs(run.finish().path)
     queries, answers = runs.table("queries"), runs.table("answers")
     assert study.sizes == [30, 50]
-    assert tables.ours_are_exact(answers)
-    assert tables.ours_are_exact(runs.table("raced_answers"))
+    assert ours_are_exact(answers)
+    assert ours_are_exact(runs.table("raced_answers"))
     neighbours = answers[answers["contender"] == "gpunb"].groupby("graph")["neighbours"].max()
     assert neighbours["no graph"] == 0 < neighbours["full"]
-    deadlines, speeds = (table for _, table in summary.summary_tables(runs))
+    deadlines, speeds = (table for _, table in present.summary_tables(runs))
     assert (deadlines["contender"] == "gpunb").sum() == 16
     assert speeds["operation"].nunique() == 5
-    assert len([chart.to_dict() for chart in summary.summary_charts(runs)]) == 6
-    assert len(tables.growth_table(runs.table("memory"))) == 16
-    assert tables.timing_table(queries)["p99"].isna().all()
-    assert "of 16 loops" in reading.reading(queries, answers)
+    assert len([chart.to_dict() for chart in present.summary_charts(runs)]) == 6
+    assert len(present.growth_table(runs.table("memory"))) == 16
+    assert present.timing_table(queries)["p99"].isna().all()
+    assert "of 16 loops" in present.reading(queries, answers)
 
 
 def test_every_preset_is_a_workload(project, workload):

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from gpunb.experiments.retrieval import MemoryIndex, codes
-from gpunb.experiments.retrieval.brute_force import NEAR_TIE, Truth, exact_cosines
+from gpunb.experiments.retrieval import MemoryIndex, reference
+from gpunb.experiments.retrieval.study import NEAR_TIE, Truth, exact_cosines
 
 
 def one_outlier_dimension(rng, shape):
@@ -73,11 +73,11 @@ def always_screen(monkeypatch):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_bounds_keep_every_match(kind):
     index, queries = build("cpu", kind, 2000, 96)
-    vectors, rows = index._store.vectors[:2000].copy(), index._store.ledger.rows[:2000]
+    vectors, rows = index._store.vectors[:2000].copy(), index._store.metadata.rows[:2000]
     vectors[~vectors.any(axis=1)] = 1
     for query in queries:
         request = index._request(query, now=100, decay_per_second=0.005)
-        kept = codes.contenders(vectors, rows, request)
+        kept = reference.rows_to_rescore(vectors, rows, request)
         hits = index.search(query, now=100, decay_per_second=0.005)
         assert set(hits.ids) <= set(kept)
         assert kind != "random" or len(kept) < 30
@@ -90,7 +90,7 @@ def test_the_cards_codes_match_numpy(dim):
     index, _ = build("gpu", "random", 99, dim)
     store = index._store
     store.launcher.finish()
-    expected, scales, errors = codes.encode(store.vectors[:99].get())
+    expected, scales, errors = reference.encode(store.vectors[:99].get())
     found, (found_scales, found_errors) = store.codes[:99].get(), store.roundings[:99].get().T
     np.testing.assert_array_equal(found[:, : store.width], expected)
     assert not found[:, dim:].any()

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpunb.experiments.retrieval import MemoryIndex
-from gpunb.experiments.retrieval.brute_force import NEAR_TIE, Truth, exact_cosines
+from gpunb.experiments.retrieval.study import NEAR_TIE, Truth, exact_cosines
 
 NOW = 1.8e9
 
@@ -80,7 +80,7 @@ def test_ties_go_to_the_lower_id(device, dim, k):
 
 def test_ids_need_not_follow_rows(device):
     index = MemoryIndex(3, device=device, capacity=40)
-    index._store.ledger.next_id = first = 2**34 - 45
+    index._store.metadata.next_id = first = 2**34 - 45
     index.add(np.ones((40, 3)), timestamp=0)
     index.add(np.ones((5, 3)), timestamp=0)
     hits = index.search([1, 1, 1], k=3, hops=9)

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpunb.experiments.retrieval import MemoryIndex, editing
-from gpunb.experiments.retrieval.brute_force import NEAR_TIE, exact_cosines
+from gpunb.experiments.retrieval import MemoryIndex, store
+from gpunb.experiments.retrieval.study import NEAR_TIE, exact_cosines
 
 DIM = 24
 LABELS = [None, 0, 1, "1", "walk", 2**70]
@@ -92,14 +92,14 @@ def test_a_new_memory_and_its_bridges_are_in_the_very_next_search(device):
 def test_a_long_stream_needs_no_more_memory(device):
     rng = np.random.default_rng(0)
     index = MemoryIndex(DIM, device=device, capacity=300)
-    ledger = index._store.ledger
-    sizes = [array.size for array in ledger.arrays]
+    metadata = index._store.metadata
+    sizes = [array.size for array in metadata.arrays]
     for step, vector in enumerate(rng.standard_normal((6000, DIM))):
         index.add(vector, modality=step % 3, episode=step // 7)
-    assert index._store.ledger is ledger
-    assert [array.size for array in ledger.arrays] == sizes
-    assert len(ledger.codes) == len(index.memories()["episode"].unique())
-    assert len(ledger._labels) < 50
+    assert index._store.metadata is metadata
+    assert [array.size for array in metadata.arrays] == sizes
+    assert len(metadata.codes) == len(index.memories()["episode"].unique())
+    assert len(metadata._labels) < 50
     assert_sound(index, rng)
 
 
@@ -112,10 +112,10 @@ def test_lists_that_outgrow_their_pool_and_the_journal(device):
     assert_sound(index, rng)
     # With sixteen modalities a memory has three times the edges that the pool was made for.
     index = MemoryIndex(DIM, device=device, capacity=200)
-    pool = index._store.ledger.links.pool
+    pool = index._store.metadata.links.pool
     for step, vector in enumerate(rng.standard_normal((400, DIM))):
         index.add(vector, modality=step % 16 if step > 150 else int(step == 0))
-    assert len(index._store.ledger.links.pool) > len(pool)
+    assert len(index._store.metadata.links.pool) > len(pool)
     assert_sound(index, rng)
 
 
@@ -168,7 +168,7 @@ def interrupt_at(line, change):
 
     def trace(frame, event, _):
         # Those of `index.py` include the one that releases the lock, where no signal is handled.
-        if not frame.f_globals["__name__"].endswith(("ledger", "lists", "editing", "store")):
+        if not frame.f_globals["__name__"].endswith(("metadata", "store")):
             return None
         if event == "line" and next(lines) == line:
             raise KeyboardInterrupt
@@ -210,7 +210,7 @@ def test_nothing_is_evicted_before_the_new_graph_is_made(monkeypatch):
     def run_out(*_):
         raise MemoryError
 
-    monkeypatch.setattr(editing, "Ledger", run_out)
+    monkeypatch.setattr(store, "Metadata", run_out)
     with pytest.raises(ValueError, match="do not fit"):
         index.add(np.ones((100, DIM)))
     assert index.memories().index.tolist() == list(range(100))

@@ -1,7 +1,6 @@
 """An index's stream, and launches on it that convert no arguments."""
 
 import weakref
-from pathlib import Path
 from typing import Any
 
 import cupy
@@ -12,7 +11,6 @@ from gpunb.cuda.compiler import load_module
 from gpunb.device import Device
 from gpunb.experiments.retrieval import layout
 from gpunb.experiments.retrieval.layout import THREADS
-from gpunb.experiments.retrieval.request import LOG_OWN_FACTOR, Request
 
 # About 100 µs of watching for a stamp. A longer wait is the driver's, without the GIL.
 _POLLS = range(4000)
@@ -38,7 +36,7 @@ class Launcher:
         self._context = ctxGetCurrent()
 
     def kernels(self, source: str, *names: str) -> list[Any]:
-        module = load_module(Path(__file__).with_name(source), QUADS=self._quads)
+        module = load_module(layout.KERNELS / source, QUADS=self._quads)
         with self._device.use():
             return [module.get_function(name).kernel for name in names]
 
@@ -71,21 +69,20 @@ class Launcher:
         weakref.finalize(owner, self.finish).atexit = False
 
 
-def pack_request(
-    buffer: bytearray, request: Request, offset: int, hops: int, exceeds_l2: bool, stamp: int
-) -> None:
-    """For the launch that finds the matches from `offset` on, and then walks `hops`."""
-    _, norm, k, all_hops, now, decay, weight, hop, mask, episode, first, size, weighs = request
-    layout.REQUEST.pack_into(
-        buffer, 0,
-        now, decay, weight, hop, LOG_OWN_FACTOR, first, norm, size, mask, episode, weighs,
-        hops, min(k - offset, THREADS), offset, all_hops > 0 or k > THREADS, exceeds_l2, stamp,
-    )  # fmt: skip
-
-
 def address_of(buffer: bytearray | memoryview) -> int:
     return int(np.frombuffer(buffer, np.uint8).ctypes.data)
 
 
 def zero_bytes(count: int) -> Any:
     return cupy.zeros(count, np.uint8)
+
+
+def shortlist_bytes(device: Device) -> int:
+    return most_blocks(device) * THREADS * layout.ITEM_BYTES
+
+
+def most_blocks(device: Device) -> int:
+    """The merge needs two ranks of every block's shortlist in one pass."""
+    return int(
+        min(cupy.cuda.Device(device.ordinal).attributes["MultiProcessorCount"], THREADS // 2)
+    )

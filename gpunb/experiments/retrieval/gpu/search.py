@@ -1,4 +1,4 @@
-"""Launches single searches. One allocates nothing on the GPU and, as a rule, copies nothing."""
+"""Launches searches. A single one allocates nothing on the GPU and, as a rule, copies nothing."""
 
 import functools
 from collections.abc import Callable
@@ -8,20 +8,19 @@ import cupy
 import numpy as np
 
 from gpunb.cuda.driver import mapped_zeros
-from gpunb.device import Device
+from gpunb.cuda.structs import struct_packer
 from gpunb.experiments.retrieval import layout
-from gpunb.experiments.retrieval.gpu import batch
 from gpunb.experiments.retrieval.gpu.launcher import (
     MOST_STAMPS,
     Arguments,
     address_of,
-    pack_request,
+    most_blocks,
+    shortlist_bytes,
     zero_bytes,
 )
 from gpunb.experiments.retrieval.gpu.store import GpuStore
-from gpunb.experiments.retrieval.hits import Hits, sorted_table
 from gpunb.experiments.retrieval.layout import THREADS
-from gpunb.experiments.retrieval.request import Request, one_by_one
+from gpunb.experiments.retrieval.search import Hits, Request, one_by_one, pack_request, sorted_table
 from gpunb.timing.gpu import GpuTimer
 
 _LEAST_ROWS_PER_BLOCK = 32
@@ -32,13 +31,15 @@ _MOST_SCREENED_MATCHES = 128
 _SCREENED_SHARE_OF_L2 = 0.75
 _SCREENED_ROWS_PER_MATCH = 8
 
-
-def shortlist_bytes(device: Device) -> int:
-    return _most_blocks(device) * THREADS * layout.ITEM_BYTES
+_BATCH = struct_packer("Batch", layout.KERNELS / "batch.cu")
+_LEAST_QUERIES, _MOST_QUERIES = 8, 256
+_MOST_BATCH_MATCHES = 256
+_TILE = 64
+_GROUPS_PER_BLOCK = 4
 
 
 class GpuSearch:
-    """Make it with the store's device current."""
+    """Launches `search.cu` and `screen.cu`. Make it with the store's device current."""
 
     def __init__(self, store: GpuStore) -> None:
         self._store, self._launcher = store, store.launcher
@@ -48,7 +49,7 @@ class GpuSearch:
         )
         # Now, or the search that first needs it would wait for the compiler.
         self._screened = store.code_width and self._launcher.kernels("screen.cu", "screened")[0]
-        self._most_blocks = _most_blocks(store.device)
+        self._most_blocks = most_blocks(store.device)
         l2_bytes = cupy.cuda.Device().attributes["L2CacheSize"]
         self._vectors_in_l2 = l2_bytes // (4 * store.width)
         self._codes_in_l2 = l2_bytes // max(store.code_width, 1)
@@ -78,7 +79,7 @@ class GpuSearch:
         )
 
     def search_batch(self, request: Request, queries: np.ndarray, norms: np.ndarray) -> list[Hits]:
-        if self._store.code_width and batch.suits(request, len(queries)):
+        if self._store.code_width and _suits_a_batch(request, len(queries)):
             return self._batches.search(request, queries, norms)
         return [self.search(each) for each in one_by_one(request, queries, norms)]
 
@@ -103,8 +104,8 @@ class GpuSearch:
         return GpuTimer()
 
     @functools.cached_property
-    def _batches(self) -> batch.BatchSearch:
-        return batch.BatchSearch(self._store)
+    def _batches(self) -> "BatchSearch":
+        return BatchSearch(self._store)
 
     def _run(self, launch: Callable[[Request], None], request: Request) -> Hits:
         self._query[:] = request.query
@@ -166,8 +167,70 @@ class GpuSearch:
         layout.SEARCH_PART.pack_into(self._launcher.memory, *part)
 
 
-def _most_blocks(device: Device) -> int:
-    """The merge needs two ranks of every block's shortlist in one pass."""
-    return int(
-        min(cupy.cuda.Device(device.ordinal).attributes["MultiProcessorCount"], THREADS // 2)
+def _suits_a_batch(request: Request, queries: int) -> bool:
+    return (
+        queries >= _LEAST_QUERIES
+        and request.k <= _MOST_BATCH_MATCHES
+        and not request.hops
+        and request.episode == layout.NO_EPISODE
     )
+
+
+class BatchSearch:
+    """Launches `batch.cu`. Its buffers are allocated by the first batch, and kept."""
+
+    def __init__(self, store: GpuStore) -> None:
+        self._store, self._launcher = store, store.launcher
+        self._launcher.finish_before_freeing(self)
+        names = ("encode_queries", "lower_bounds", "set_bars", "mark", "finish")
+        self._kernels = self._launcher.kernels("batch.cu", *names)
+        self._request, self._batch = bytearray(layout.REQUEST.size), bytearray(_BATCH.size)
+        self._arguments = Arguments(self._launcher.memory, self._request, self._batch)
+        with store.device.use():
+            self._staged = mapped_zeros(_MOST_QUERIES * store.width, np.float32)
+            self._inverse_norms = mapped_zeros(_MOST_QUERIES, np.float32)
+            self._tables = mapped_zeros(
+                _MOST_QUERIES * len(layout.COLUMNS) * _MOST_BATCH_MATCHES, np.int64
+            )
+            self._matches = mapped_zeros(_MOST_QUERIES, np.int32)
+            self._queries = cupy.zeros(self._staged.shape, np.float32)
+            # For each query: its codes, their rounding, the groups' maxima, and its bar.
+            sizes = (store.code_width, layout.ROUNDING_BYTES, 4 * THREADS, 4)
+            self._scratch = [zero_bytes(_MOST_QUERIES * size) for size in sizes]
+            self._marks = zero_bytes(0)
+
+    def search(self, request: Request, queries: np.ndarray, norms: np.ndarray) -> list[Hits]:
+        pack_request(self._request, request, offset=0, hops=0, exceeds_l2=False, stamp=0)
+        hits: list[Hits] = []
+        with self._store.device.use():
+            self._launcher.finish()  # An interrupted batch may still be using the buffers.
+            marks_bytes = _MOST_QUERIES * 8 * -(-self._store.room // _TILE)
+            if len(self._marks) < marks_bytes:
+                self._marks = zero_bytes(marks_bytes)
+                cupy.cuda.get_current_stream().synchronize()
+            for first in range(0, len(queries), _MOST_QUERIES):
+                part = slice(first, first + _MOST_QUERIES)
+                hits += self._search_part(queries[part], norms[part], request.k, request.size)
+        return hits
+
+    def _search_part(self, queries: np.ndarray, norms: np.ndarray, k: int, size: int) -> list[Hits]:
+        count, dim = queries.shape
+        staged = self._staged[: count * self._store.width]
+        staged.reshape(count, -1)[:, :dim] = queries
+        self._inverse_norms[:count] = norms
+        self._queries[: len(staged)].set(staged, self._launcher.stream)
+        blocks = min(-(-size // _TILE), THREADS // _GROUPS_PER_BLOCK)
+        _BATCH.pack_into(
+            self._batch, 0,
+            self._queries.data.ptr, self._inverse_norms.ctypes.data,
+            *(array.data.ptr for array in (*self._scratch, self._marks)),
+            self._tables.ctypes.data, self._matches.ctypes.data, count, _GROUPS_PER_BLOCK * blocks,
+        )  # fmt: skip
+        by_tile, by_query = (blocks, _MOST_QUERIES), (count, THREADS)
+        shapes = ((count, 32), by_tile, by_query, by_tile, by_query)
+        for kernel, shape in zip(self._kernels, shapes, strict=True):
+            self._launcher.launch(kernel, *shape, self._arguments)
+        self._launcher.finish()
+        tables = self._tables[: count * len(layout.COLUMNS) * k].reshape(count, -1, k).copy()
+        matches = self._matches[:count].tolist()
+        return [Hits(table[:, :n], n) for table, n in zip(tables, matches, strict=True)]

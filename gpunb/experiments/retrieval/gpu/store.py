@@ -7,6 +7,7 @@ import cupy
 import numpy as np
 
 from gpunb.cuda.driver import mapped_zeros
+from gpunb.cuda.structs import struct_packer
 from gpunb.device import Device
 from gpunb.experiments.retrieval import layout
 from gpunb.experiments.retrieval.gpu.launcher import (
@@ -16,12 +17,12 @@ from gpunb.experiments.retrieval.gpu.launcher import (
     address_of,
     zero_bytes,
 )
-from gpunb.experiments.retrieval.ledger import Ledger
+from gpunb.experiments.retrieval.metadata import Metadata
 from gpunb.experiments.retrieval.store import Store
 
-_CHANGE = struct.Struct("3Q6i")
-_BLOCK = struct.Struct("2Q2i")
-_MOST_CHANGES = 8192  # in a journal; after more, the ledger is copied whole
+_CHANGE = struct_packer("Change", layout.KERNELS / "write.cu")
+_BLOCK = struct_packer("Block", layout.KERNELS / "write.cu")
+_MOST_CHANGES = 8192  # in a journal; after more, the metadata is copied whole
 _NO_ROW = -1
 _WARPS = 8
 
@@ -35,7 +36,7 @@ class GpuStore(Store):
         self.codes = cupy.zeros((0, self.code_width), np.int8)
         self.roundings = cupy.zeros((0, 2 if self.code_width else 0), np.float32)
         self._scratch = [zero_bytes(0) for _ in layout.SCRATCH_BYTES]
-        self._copies = [cupy.zeros(array.shape, array.dtype) for array in self.ledger.arrays]
+        self._copies = [cupy.zeros(array.shape, array.dtype) for array in self.metadata.arrays]
         self._pool_sizes = (0, 0)
 
         self.launcher = launcher = Launcher(device, self.width)
@@ -74,29 +75,29 @@ class GpuStore(Store):
         self._vector[:] = vector
         self._waiting_row = row
 
-    def adopt(self, ledger: Ledger) -> None:
+    def adopt(self, metadata: Metadata) -> None:
         self.launcher.finish()
         with self.device.use():
             copies = [
                 copy if copy.shape == array.shape else cupy.empty(array.shape, array.dtype)
-                for copy, array in zip(self._copies, ledger.arrays, strict=True)
+                for copy, array in zip(self._copies, metadata.arrays, strict=True)
             ]
-            self.ledger = ledger
-            for copy, array in zip(copies, ledger.arrays, strict=True):
+            self.metadata = metadata
+            for copy, array in zip(copies, metadata.arrays, strict=True):
                 copy.set(array)
             cupy.cuda.get_current_stream().synchronize()
         self._describe(self.vectors, self.codes, self.roundings, copies, self._scratch)
-        self._pool_sizes = (len(ledger.links.pool), len(ledger.episodes.pool))
-        ledger.forget_changes()
+        self._pool_sizes = (len(metadata.links.pool), len(metadata.episodes.pool))
+        metadata.forget_changes()
 
     def flush(self) -> None:
-        ledger = self.ledger
-        rows, spans, neighbours, members = ledger.changes
+        metadata = self.metadata
+        rows, spans, neighbours, members = metadata.changes
         if (
             len(rows) + len(spans) + len(neighbours) + len(members) > _MOST_CHANGES
-            or (len(ledger.links.pool), len(ledger.episodes.pool)) != self._pool_sizes
+            or (len(metadata.links.pool), len(metadata.episodes.pool)) != self._pool_sizes
         ):
-            self.adopt(ledger)
+            self.adopt(metadata)
         spans_end = len(rows) + len(spans)
         neighbours_end = spans_end + len(neighbours)
         members_end = neighbours_end + len(members)
@@ -113,7 +114,7 @@ class GpuStore(Store):
         )  # fmt: skip
         self.launcher.launch(self._apply, 1, layout.THREADS, self._change_arguments)
         self._waiting_row = _NO_ROW
-        ledger.forget_changes()
+        metadata.forget_changes()
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         self.launcher.finish()

@@ -1,4 +1,4 @@
-"""Who runs the loop. Each holds the latest n memories, and knows the decay and the episodes."""
+"""gpunb and its peers behind one interface. Each holds the latest n memories."""
 
 import math
 from abc import ABC, abstractmethod
@@ -8,11 +8,10 @@ import numpy as np
 
 from gpunb.device import Device
 from gpunb.device.arrays import to_host
-from gpunb.experiments.retrieval.benchmark import OURS
 from gpunb.experiments.retrieval.index import MemoryIndex
 from gpunb.experiments.retrieval.peers import has_faiss, has_pytorch, places_of_highest
-from gpunb.experiments.retrieval.realtime.workload import EPISODE, GRAPHS
-from gpunb.experiments.retrieval.realtime.world import World
+from gpunb.experiments.retrieval.realtime.workload import EPISODE, GRAPHS, LoopData
+from gpunb.experiments.retrieval.study import OURS
 
 
 class Contender(ABC):
@@ -31,42 +30,42 @@ class Contender(ABC):
 
     @abstractmethod
     def ids_in(self, answer: Any, oldest: int, episode: int | None) -> np.ndarray:
-        """This is not timed."""
+        """The ids in an answer, best first. This is not timed."""
 
 
 class Ours(Contender):
     name = OURS
 
     def __init__(
-        self, world: World, graph: str = "full", hops: int = 0, vectors: Any = None
+        self, data: LoopData, graph: str = "full", hops: int = 0, vectors: Any = None
     ) -> None:
-        n, self._world, self._hops = world.n, world, hops
-        self._hop_factor = float(world.workload.hop_factor)
-        self.index = MemoryIndex(world.dim, device=world.device, capacity=n, links=GRAPHS[graph])
+        n, self._data, self._hops = data.n, data, hops
+        self._hop_factor = float(data.workload.hop_factor)
+        self.index = MemoryIndex(data.dim, device=data.device, capacity=n, links=GRAPHS[graph])
         self.index.add(
-            world.vectors[:n] if vectors is None else vectors,
-            timestamp=world.timestamps[:n],
-            modality=world.modalities[:n],
-            episode=world.episode_of(np.arange(n)),
+            data.vectors[:n] if vectors is None else vectors,
+            timestamp=data.timestamps[:n],
+            modality=data.modalities[:n],
+            episode=data.episode_of(np.arange(n)),
         )
 
     def search(self, query: np.ndarray, now: float, episode: int | None) -> Any:
         return self.index.search(
             query,
-            k=self._world.k,
+            k=self._data.k,
             now=now,
-            decay_per_second=self._world.decay,
+            decay_per_second=self._data.decay,
             hops=self._hops,
             hop_factor=self._hop_factor,
             episode=episode,
         )
 
     def search_batch(self, queries: np.ndarray, now: float) -> Any:
-        world = self._world
-        return self.index.search_batch(queries, k=world.k, now=now, decay_per_second=world.decay)
+        data = self._data
+        return self.index.search_batch(queries, k=data.k, now=now, decay_per_second=data.decay)
 
     def insert(self, id_: int, vector: np.ndarray, timestamp: float, modality: int) -> None:
-        episode = self._world.episode_of(id_)
+        episode = self._data.episode_of(id_)
         self.index.add(vector, timestamp=timestamp, modality=modality, episode=episode)
 
     def ids_in(self, answer: Any, oldest: int, episode: int | None) -> np.ndarray:
@@ -80,19 +79,19 @@ class Peer(Contender):
     folds_weights = False
     bytes_per_score = 12  # while it searches a batch
 
-    def __init__(self, world: World) -> None:
-        self._n, self._k, self._decay = world.n, world.k, world.decay
-        self._xp = world.device.xp
-        matrix = self._xp.empty((world.n, world.dim), np.float32)
-        for block, rows in world.unit_blocks(world.n):
+    def __init__(self, data: LoopData) -> None:
+        self._n, self._k, self._decay = data.n, data.k, data.decay
+        self._xp = data.device.xp
+        matrix = self._xp.empty((data.n, data.dim), np.float32)
+        for block, rows in data.unit_blocks(data.n):
             matrix[block] = rows
-        logs = self._xp.asarray(world.decay * world.timestamps[: world.n], np.float32)
+        logs = self._xp.asarray(data.decay * data.timestamps[: data.n], np.float32)
         if self.folds_weights:
             matrix *= self._xp.exp(logs)[:, None]
-        world.device.synchronize()
+        data.device.synchronize()
         self._hold(matrix, logs)
-        last = world.n - 1  # Writing it again changes nothing, and loads the kernels of `insert`.
-        self.insert(last, to_host(matrix[last]).copy(), float(world.timestamps[last]), 0)
+        last = data.n - 1  # Writing it again changes nothing, and loads the kernels of `insert`.
+        self.insert(last, to_host(matrix[last]).copy(), float(data.timestamps[last]), 0)
 
     def search(self, query: np.ndarray, now: float, episode: int | None) -> Any:
         if episode is None:
@@ -131,9 +130,9 @@ class Peer(Contender):
 class Arrays(Peer):
     bytes_per_score = 44  # CuPy sorts them all.
 
-    def __init__(self, world: World) -> None:
-        self.name = "CuPy" if world.device.is_gpu else "NumPy"
-        super().__init__(world)
+    def __init__(self, data: LoopData) -> None:
+        self.name = "CuPy" if data.device.is_gpu else "NumPy"
+        super().__init__(data)
 
     def _best(self, queries: np.ndarray, matrix: Any, logs: Any, now: float, k: int) -> Any:
         xp = self._xp

@@ -4,8 +4,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from gpunb.device.memory import held_gpu_memory
-from gpunb.experiments.retrieval import MemoryIndex, footprint
+from gpunb.experiments.retrieval import MemoryIndex, store
+from gpunb.timing.memory import held_gpu_memory
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_growth_settles_for_less_room_when_memory_is_short(monkeypatch):
     index = MemoryIndex(24, device="cpu")
     index.add(np.ones((3200, 24)))
     free = MemoryIndex.estimate_memory(3500, 24, device="cpu").total
-    monkeypatch.setattr(footprint, "free_bytes", lambda _: free)
+    monkeypatch.setattr(store, "free_bytes", lambda _: free)
     index.add(np.ones((300, 24)))
     with pytest.raises(ValueError, match=r"3,501 vectors .* do not fit .* set a capacity"):
         index.add(np.ones(24))

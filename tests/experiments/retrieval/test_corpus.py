@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpunb.experiments.retrieval.corpus import from_file, load_corpora
-from gpunb.experiments.retrieval.embeddings import read_embeddings
+from gpunb.experiments.retrieval.corpus import from_file, load_corpora, read_embeddings
 
 VECTORS = np.array([[0.5, -1.25, 3.0], [1.5, 0.125, -2.5], [1234.5, 1e-05, 0.75]])
 FRAME = pd.DataFrame(VECTORS)

@@ -1,0 +1,243 @@
+"""What a search takes and gives on either device: the checked `Request`, and its `Hits`."""
+
+import math
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from gpunb.errors import real_number, whole_number
+from gpunb.experiments.retrieval import arguments, layout
+from gpunb.experiments.retrieval.layout import IDS, KEYS, NO_EPISODE, SCORES, THREADS
+from gpunb.experiments.retrieval.metadata import Metadata
+
+STAGES = ("similarity", "rerank", "top-K", "BFS")
+LOG_OWN_FACTOR = math.log(0.8)
+
+
+class Request(NamedTuple):
+    """A search's arguments, checked and in the form that both engines take."""
+
+    query: np.ndarray  # float32, on the host
+    inverse_norm: float
+    k: int  # 0 if nothing can match
+    hops: int
+    # No later than the newest memory. The decay from then until the caller's `now` is the same
+    # for every row, so it stays out of the ranking, where it would only cost precision.
+    now: float
+    decay: float
+    log_common_weight: float
+    log_hop_factor: float
+    modality_mask: int
+    episode: int
+    first_member: int  # where the episode's rows are listed
+    size: int  # how many rows to look at: the episode's, or all
+    weighs_importance: bool = True
+
+
+def one_by_one(request: Request, queries: np.ndarray, norms: np.ndarray) -> Iterator[Request]:
+    for query, inverse_norm in zip(queries, norms.tolist(), strict=True):
+        yield request._replace(query=query, inverse_norm=inverse_norm)
+
+
+def make_request(
+    metadata: Metadata,
+    dim: int,
+    query: Any,
+    k: int,
+    now: Any,
+    decay_per_second: float,
+    hops: int,
+    modality: Any,
+    episode: int | str | None,
+    hop_factor: float,
+) -> Request:
+    # Plain values skip the general checks, which would cost a tenth of a small search.
+    if type(k) is not int or k < 1:
+        k = whole_number("k", k, 1)
+    if type(hops) is not int or hops < 0:
+        hops = whole_number("hops", hops, 0)
+    if type(decay_per_second) is not float or not 0 <= decay_per_second < math.inf:
+        decay_per_second = real_number("decay_per_second", decay_per_second, 0)
+    if type(hop_factor) is not float or not 0 < hop_factor <= 1:
+        hop_factor = real_number("hop_factor", hop_factor, 1e-300, 1)
+    if now is None:
+        now = time.time()
+    elif type(now) is not float or not abs(now) <= arguments.LATEST_TIME:
+        now = arguments.moment(now)
+    vector, inverse_norm = arguments.prepare_query(query, dim)
+    mask = arguments.ANY_MODALITY if modality is None else arguments.modality_mask(modality)
+    code, first_member, size = NO_EPISODE, 0, metadata.extent
+    if episode is not None:
+        code = metadata.codes.get(arguments.episode_label(episode), NO_EPISODE)
+        first_member, size = (0, 0) if code == NO_EPISODE else metadata.episodes.span(code)
+    latest = now if now < metadata.newest else metadata.newest
+    return Request(
+        vector,
+        inverse_norm,
+        k if k < size else size,
+        hops if hops < size else size,
+        latest,
+        decay_per_second,
+        decay_per_second * (latest - now),
+        math.log(hop_factor),
+        mask,
+        code,
+        first_member,
+        size,
+    )
+
+
+def pack_request(
+    buffer: bytearray, request: Request, offset: int, hops: int, exceeds_l2: bool, stamp: int
+) -> None:
+    """Fill the kernels' `Request`, for a launch that finds the matches from `offset` on.
+
+    The values are in the order of the struct's fields. The launch then walks `hops`.
+    """
+    _, norm, k, all_hops, now, decay, weight, hop, mask, episode, first, size, weighs = request
+    layout.REQUEST.pack_into(
+        buffer, 0,
+        now, decay, weight, hop, LOG_OWN_FACTOR, first, norm, size, mask, episode, weighs,
+        hops, min(k - offset, THREADS), offset, all_hops > 0 or k > THREADS, exceeds_l2, stamp,
+    )  # fmt: skip
+
+
+def best_first(keys: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    """The positions in order of falling key; ties go to the lower id."""
+    return np.lexsort((ids, ~keys))
+
+
+def sorted_table(table: np.ndarray) -> np.ndarray:
+    # By key, which keeps the order where even float64 scores underflow.
+    return table.take(best_first(table[KEYS].view(np.uint64), table[IDS]), axis=1)
+
+
+class Ranking:
+    """Memories, best first, as `Hits.related` and `Hits.merged` give them.
+
+    Each property is a NumPy array with a value for each memory, and `len` counts them. Searches
+    make rankings; there is no need to make one yourself.
+
+    Args:
+        table: The results as the kernels write them: an int64 row for each of `layout.COLUMNS`.
+        count: How many of its columns belong to this ranking.
+
+    Example:
+        >>> index = MemoryIndex(3)
+        >>> ids = index.add([[1, 0, 0], [0, 1, 0], [1, 1, 0]])
+        >>> index.search([1, 0, 0], k=1, hops=1).related.ids.tolist()
+        [2, 1]
+    """
+
+    __slots__ = ("_count", "_table")
+
+    def __init__(self, table: np.ndarray, count: int) -> None:
+        self._table = table
+        self._count = count
+
+    @property
+    def ids(self) -> np.ndarray:
+        """The ids that `MemoryIndex.add` gave."""
+        return self._table[IDS, : self._count]
+
+    @property
+    def scores(self) -> np.ndarray:
+        """The float64 scores, highest first."""
+        return self._table[SCORES, : self._count].view(np.float64)
+
+    @property
+    def hops(self) -> np.ndarray:
+        """How many edges lie between each memory and the nearest match; 0 for a match."""
+        return self._table[layout.HOPS, : self._count]
+
+    @property
+    def parents(self) -> np.ndarray:
+        """The id through which each was reached; −1 for a match."""
+        return self._table[layout.PARENTS, : self._count]
+
+    def to_frame(self) -> pd.DataFrame:
+        """The ranking as a table.
+
+        Returns:
+            A DataFrame with a row for each memory, and the columns id, score, hops and parent.
+
+        Example:
+            >>> index = MemoryIndex(3)
+            >>> ids = index.add([[1, 0, 0], [0, 1, 0], [1, 1, 0]])
+            >>> index.search([1, 0, 0]).to_frame()["id"].tolist()
+            [0, 2, 1]
+        """
+        return pd.DataFrame(
+            {"id": self.ids, "score": self.scores, "hops": self.hops, "parent": self.parents}
+        )
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __repr__(self) -> str:
+        return self.to_frame().to_string(max_rows=20) if len(self) else "no memories"
+
+    def _repr_html_(self) -> str:
+        return self.to_frame().to_html(max_rows=20)
+
+
+class Hits(Ranking):
+    """What a search returns: a `Ranking` of the matches, with their neighbours in `related`.
+
+    The graph's links ignore content, which is why neighbours are kept apart from matches.
+
+    Args:
+        table: As for `Ranking`, with the neighbours after the matches.
+        count: The number of matches.
+        nanoseconds: The search's time on the GPU, or None if that is not known.
+
+    Example:
+        >>> index = MemoryIndex(3)
+        >>> ids = index.add([[1, 0, 0], [0, 1, 0], [1, 1, 0]])
+        >>> hits = index.search([1, 0, 0], k=1, hops=1)
+        >>> len(hits), len(hits.related)
+        (1, 2)
+    """
+
+    __slots__ = ("_nanoseconds",)
+
+    def __init__(self, table: np.ndarray, count: int, nanoseconds: int | None = None) -> None:
+        self._table = table
+        self._count = count
+        self._nanoseconds = nanoseconds
+
+    @property
+    def gpu_seconds(self) -> float | None:
+        """The search's time by the GPU's own clock. None on a CPU and in a tensor-core batch."""
+        return None if self._nanoseconds is None else self._nanoseconds / 1e9
+
+    @property
+    def related(self) -> Ranking:
+        """The neighbours within `hops` of the matches, best first. No match is among them."""
+        rest = self._table[:, self._count :]
+        return Ranking(rest, rest.shape[1])
+
+    def merged(self, *, limit: int | None = None) -> Ranking:
+        """Matches and neighbours in one ranking, as MARS gives it.
+
+        Args:
+            limit: The most memories to keep. None keeps as many as there are matches.
+
+        Returns:
+            A `Ranking`.
+
+        Example:
+            >>> index = MemoryIndex(3)
+            >>> ids = index.add([[1, 0, 0], [0, 1, 0], [1, 1, 0]])
+            >>> index.search([1, 0, 0], k=1, hops=1).merged(limit=2).hops.tolist()
+            [0, 1]
+        """
+        limit = len(self) if limit is None else whole_number("limit", limit, 1)
+        return Ranking(sorted_table(self._table), min(limit, self._table.shape[1]))
+
+
+def no_hits() -> Hits:
+    return Hits(np.empty((len(layout.COLUMNS), 0), np.int64), 0)
