@@ -1,4 +1,4 @@
-"""Reads a scenario, which is a list of kernels in launch order, and refuses impossible ones."""
+"""Scenarios, which are lists of kernels in launch order: how they are made, read and checked."""
 
 import contextlib
 import math
@@ -12,18 +12,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from gpunb.errors import InputError, real_number, suggest, whole_number
-from gpunb.experiments.scheduling.gpus import (
-    MOST_REGISTERS,
-    MOST_THREADS,
-    PARTITIONS,
-    REGISTER_GRANULE,
-    WARP,
-    Gpu,
-)
+from gpunb.experiments.scheduling.gpu_spec import PARTITIONS, WARP, Gpu
 
 Scenario: TypeAlias = Iterable[Mapping[str, Any]] | pd.DataFrame
 MOST_KERNELS = 2_000
 MOST_BLOCKS = 1_000_000
+MOST_THREADS = 1024
+MOST_REGISTERS = 255
+REGISTER_GRANULE = 256
 MOST_LOCAL_BYTES = 512 * 2**10
 NANOSECONDS = 10**9
 _LONGEST = 3600.0  # so that no sum of nanoseconds overflows
@@ -36,6 +32,8 @@ _RESULT_KEY = re.compile(r"sm|(start|end|launch_call)(_s)?|reported_\w+")
 
 @dataclass(frozen=True)
 class Kernel:
+    """One launch of a scenario, checked against a card's limits."""
+
     threads: int
     registers: int
     shared: int
@@ -67,7 +65,7 @@ def rounded_up(value: int, granule: int) -> int:
 
 
 def entries_of(scenario: Scenario) -> list[dict[str, Any]]:
-    """Without the keys that have no value, as a table's empty cells have none."""
+    """A dict for each kernel. Keys without a value, such as a table's empty cells, are dropped."""
     rows: Any = scenario.to_dict("records") if isinstance(scenario, pd.DataFrame) else scenario
     if isinstance(rows, Mapping | str | bytes) or not isinstance(rows, Iterable):
         raise InputError(
@@ -98,6 +96,7 @@ def _plain(key: str, value: Any) -> Any:
 
 
 def read_scenario(scenario: Scenario, gpu: Gpu) -> list[Kernel]:
+    """Refuses a launch that the card could not make, naming the limit that it breaks."""
     kernels, blocks_left, streams = [], MOST_BLOCKS, dict[object, int]()
     for index, entry in enumerate(entries_of(scenario)):
         try:
@@ -182,3 +181,56 @@ def block_table(
             "end": (ends - starts.min()) / NANOSECONDS,
         }
     )
+
+
+def kernel_of(
+    function: Any,
+    *,
+    blocks: int | Sequence[int],
+    threads: int | Sequence[int],
+    duration: float | Sequence[float],
+    shared: int = 0,
+    **more: Any,
+) -> dict[str, Any]:
+    """Describe a launch of a compiled CuPy kernel, for use in a scenario.
+
+    The name, registers, static shared memory, local memory and preferred carve-out are read from
+    the compiled code, which needs a GPU. The kernel is not launched.
+
+    Args:
+        function: A `cupy.RawKernel`, or a function of a `cupy.RawModule`.
+        blocks: The blocks of the grid, as a count or as dimensions.
+        threads: The threads of a block, as a count or as dimensions.
+        duration: The seconds that one block runs, or a list with a time for each block.
+        shared: The launch's dynamic shared memory, in bytes. The static bytes are added to it.
+        more: Other keys of a kernel, such as `stream` and `priority`. `simulate` lists them.
+
+    Returns:
+        A dict, to put in the list that `simulate`, `trace` and `will_overlap` take.
+
+    Raises:
+        InputError: If `function` is not a compiled CuPy kernel.
+
+    Example:
+        >>> import cupy
+        >>> fill = cupy.RawKernel('extern "C" __global__ void fill(int* x) { *x = 1; }', "fill")
+        >>> kernel_of(fill, blocks=32, threads=256, duration=0.005)["name"]
+        'fill'
+    """
+    if not hasattr(type(function), "attributes"):
+        raise InputError(
+            f"kernel_of takes a cupy.RawKernel, or a function of a cupy.RawModule, not "
+            f"{type(function).__name__}. Otherwise write the dict yourself."
+        )
+    found = function.attributes
+    kernel = {
+        "name": function.name,
+        "blocks": blocks,
+        "threads": threads,
+        "registers": found["num_regs"],
+        "shared": found["shared_size_bytes"] + shared,
+        "local": found["local_size_bytes"],
+        "duration": duration,
+    }
+    carveout = found["preferred_shared_memory_carveout"]
+    return kernel | ({"carveout": carveout} if carveout >= 0 else {}) | more

@@ -11,12 +11,9 @@ import numpy as np
 import pytest
 
 from gpunb.device import Device
-from gpunb.experiments.scheduling.hardware import learning, settling, tracing
-from gpunb.experiments.scheduling.hardware.launching import LAUNCH_GAP, Launched
-from gpunb.experiments.scheduling.hardware.probes import STAMP
-from gpunb.experiments.scheduling.model.numbering import Numbering
-from gpunb.experiments.scheduling.model.simulation import Simulation
-from gpunb.experiments.scheduling.simulating import play
+from gpunb.experiments.scheduling.gpu import launcher, tracing
+from gpunb.experiments.scheduling.gpu.launcher import LAUNCH_GAP, STAMP, Launched
+from gpunb.experiments.scheduling.simulator.dispatch import Numbering, Simulation
 
 
 class PretendCard(Device):
@@ -42,7 +39,7 @@ def pretend(monkeypatch):
         def launch(kernels, cluster=1):
             simulation = Simulation(kernels, gpu, round(LAUNCH_GAP * 1e9))
             simulation._numbering = numbering
-            blocks = play(simulation, kernels)
+            blocks = simulation.run()
             stamps = np.zeros(len(blocks), STAMP)
             stamps["sm"] = blocks["sm"] if cluster == 1 else _clusters(gpu, len(blocks), cluster)
             for key in ("start", "end"):
@@ -54,13 +51,11 @@ def pretend(monkeypatch):
 
         guesses = {"order": tuple(range(gpu.sms)), "tpcs": (), "gpcs": (), "lone": ()}
         limits = dataclasses.replace(gpu, **guesses, numbering="singly", channels=None)
-        for module in (learning, settling, tracing):
-            monkeypatch.setattr(module, "limits_of", lambda card: limits)
-        for module in (settling, tracing):
-            monkeypatch.setattr(module, "launch", launch)
-        monkeypatch.setattr(learning, "attribute", lambda card, name: 1)
+        monkeypatch.setattr(launcher, "limits_of", lambda card: limits)
+        monkeypatch.setattr(launcher, "launch", launch)
+        monkeypatch.setattr(launcher, "attribute", lambda card, name: 1)
         monkeypatch.setattr(tracing, "in_fresh_process", lambda call, *given: call(*given))
         return PretendCard("gpu", gpu.name, capability=(9 if gpu.gpcs else 8, 0))
 
     yield card_like
-    settling._blocks_to_reach_sm_0.cache_clear()
+    launcher._blocks_to_reach_sm_0.cache_clear()

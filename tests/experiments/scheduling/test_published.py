@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from gpunb.experiments.scheduling import simulate
-from gpunb.experiments.scheduling.presets import PRESETS
+from gpunb.experiments.scheduling.gpu_spec import PRESETS
 from gpunb.experiments.scheduling.study.questions import QUESTIONS
 
 SHAPE = ("blocks", "threads", "registers", "shared")

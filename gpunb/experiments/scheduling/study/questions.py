@@ -1,7 +1,10 @@
 """The fourteen tests of nicolaswilde/thread-block-scheduling, sized from the card.
 
-Durations are in units here. Each test reads an answer from a table of blocks, be it measured or
-simulated.
+Each test is a scenario, and a way to read an answer from its table of blocks, whether that was
+measured or simulated. Durations here are multiples of the notebook's `unit`.
+
+The launches have the original's shapes. Test 2 runs its twenty grids in one stream, test 7 runs its
+grid three times, and test 11 asks for local memory where the original spills registers.
 """
 
 from collections.abc import Callable
@@ -11,7 +14,7 @@ from typing import Any
 import pandas as pd
 
 from gpunb.errors import InputError
-from gpunb.experiments.scheduling.gpus import WARP, Gpu
+from gpunb.experiments.scheduling.gpu_spec import WARP, Gpu
 
 Kernels = list[dict[str, Any]]
 _KIB = 2**10
@@ -19,12 +22,22 @@ _KIB = 2**10
 
 @dataclass(frozen=True)
 class Question:
+    """One test of the scheduler.
+
+    Attributes:
+        text: The question.
+        kernels: Gives the scenario for a card, with durations in units.
+        read: Gives the answer in words, from a table of blocks and the card.
+        published: The answer on a V100, an RTX 2080 Ti, an A100 and an RTX 3090.
+    """
+
     text: str
     kernels: Callable[[Gpu], Kernels]
     read: Callable[[pd.DataFrame, Gpu], str]
-    published: str  # the answer on a V100, an RTX 2080 Ti, an A100 and an RTX 3090
+    published: str
 
     def scenario(self, gpu: Gpu, unit: float) -> Kernels:
+        """Give the test's kernels for the card `gpu`, with a unit of `unit` seconds."""
         return [
             {
                 key: value * unit if key.endswith("duration") else value
@@ -35,7 +48,7 @@ class Question:
 
 
 def chosen(tests: object) -> list[int]:
-    """The numbers of the tests, in order. "all" is all of them."""
+    """Give the sorted numbers of the `tests`, which are a number, "all", or a list of those."""
     given = tests if isinstance(tests, list | tuple) else [tests]
     names = [str(test).strip() for test in given]
     for name in names:
@@ -77,15 +90,15 @@ def _shared_holes(gpu: Gpu) -> Kernels:
     return _with_holes(gpu, small, large)
 
 
-def starts_of(blocks: pd.DataFrame) -> pd.Series:
-    """Of each kernel, in whole units of the shortest block."""
+def _starts(blocks: pd.DataFrame) -> pd.Series:
+    """When each kernel started, in whole multiples of the shortest block."""
     unit = (blocks["end"] - blocks["start"]).min()
     return (blocks.groupby("kernel")["start"].min() / unit).round().astype(int)
 
 
 def _by_last_start(*answers: str) -> Callable[[pd.DataFrame, Gpu], str]:
     """The answers for when the last kernel starts at 0, 1 and so on."""
-    return lambda blocks, _: answers[min(starts_of(blocks).iloc[-1], len(answers) - 1)]
+    return lambda blocks, _: answers[min(_starts(blocks).iloc[-1], len(answers) - 1)]
 
 
 def _shares(blocks: pd.DataFrame, gpu: Gpu) -> str:
@@ -95,11 +108,11 @@ def _shares(blocks: pd.DataFrame, gpu: Gpu) -> str:
 
 
 def _order(blocks: pd.DataFrame, _: Gpu) -> str:
-    return ", ".join(f"K{kernel}" for kernel in starts_of(blocks).sort_values(kind="stable").index)
+    return ", ".join(f"K{kernel}" for kernel in _starts(blocks).sort_values(kind="stable").index)
 
 
 def _at_once(blocks: pd.DataFrame, _: Gpu) -> str:
-    starts = starts_of(blocks)
+    starts = _starts(blocks)
     return f"{(starts == 0).sum()}{'' if starts.any() else ' or more'}"
 
 

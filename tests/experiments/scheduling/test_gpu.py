@@ -9,10 +9,10 @@ import pytest
 from gpunb.cuda.compiler import compile_for
 from gpunb.errors import DeviceError
 from gpunb.experiments.scheduling import learn_gpu, simulate, trace
-from gpunb.experiments.scheduling.hardware import probes, settling
-from gpunb.experiments.scheduling.hardware.fresh import in_fresh_process
-from gpunb.experiments.scheduling.hardware.launching import LAUNCH_GAP
-from gpunb.experiments.scheduling.presets import H100, PRESETS
+from gpunb.experiments.scheduling.gpu import launcher
+from gpunb.experiments.scheduling.gpu.launcher import LAUNCH_GAP
+from gpunb.experiments.scheduling.gpu.tracing import in_fresh_process
+from gpunb.experiments.scheduling.gpu_spec import H100, PRESETS
 from gpunb.experiments.scheduling.study.questions import QUESTIONS
 
 
@@ -28,9 +28,9 @@ def registers_in(cubin):
 @pytest.mark.parametrize("architecture", [75, 80, 89, 90, 120])
 def test_a_probe_compiles_to_the_registers_that_were_asked(architecture):
     for registers in (24, 41, 128, 255):
-        flags, defines = probes.build_of(registers, 100, probes.OWN_REGISTERS[0])
+        flags, defines = launcher.build_of(registers, 100, launcher.OWN_REGISTERS[0])
         assert (
-            registers_in(compile_for(architecture, probes.SOURCE, flags=flags, **defines))
+            registers_in(compile_for(architecture, launcher.SOURCE, flags=flags, **defines))
             == registers
         )
 
@@ -44,7 +44,7 @@ def test_learning_recovers_the_card_that_the_simulator_plays(pretend, name):
 
 
 def delay_second_kernels(monkeypatch, is_late, *, host_notices):
-    launch, numbers = settling.launch, itertools.count()
+    launch, numbers = launcher.launch, itertools.count()
 
     def delayed(kernels, cluster=1):
         found = launch(kernels, cluster)
@@ -53,7 +53,7 @@ def delay_second_kernels(monkeypatch, is_late, *, host_notices):
             found.returned[1] += 1e-3 * host_notices
         return found
 
-    monkeypatch.setattr(settling, "launch", delayed)
+    monkeypatch.setattr(launcher, "launch", delayed)
 
 
 @pytest.mark.parametrize("name", ["RTX2080TI", "H100"])

@@ -1,4 +1,4 @@
-"""Work of known length, and the other instruments that `measure` is held against."""
+"""Work of known length, and the other timers that `measure` is compared with."""
 
 import importlib.util
 import time
@@ -13,11 +13,13 @@ from gpunb.device.selection import pytorch_has_gpu
 from gpunb.timing import Measurement
 from gpunb.timing.gpu import GpuTimer, Work
 
+__all__ = ["cupti_times", "has_pytorch", "other_timers", "pytorch_workloads", "spinner"]
+
 _PROFILED_CALLS = 100
 
 
 def spinner(seconds: float, device: Device) -> Work:
-    """A function that keeps the device busy for `seconds` by the device's own clock."""
+    """Give a function that keeps `device` busy for `seconds`, by the device's own clock."""
 
     def spin_on_host() -> None:
         end = time.perf_counter() + seconds
@@ -28,11 +30,16 @@ def spinner(seconds: float, device: Device) -> Work:
 
 
 def has_pytorch(device: Device) -> bool:
+    """Say whether `device` is a GPU, and PyTorch is installed and can use one."""
     return device.is_gpu and pytorch_has_gpu()
 
 
 def other_timers(device: Device) -> dict[str, Callable[[Work], Measurement]]:
-    """The installed ones, with their default methods. Call them with the device current."""
+    """Give Triton's and CuPy's timers by name, as far as they can run on `device`.
+
+    Each takes a function, times it by its own default method and returns a `Measurement`. Call
+    them while the device is current.
+    """
     timers: dict[str, Callable[[Work], Measurement]] = {}
     if has_pytorch(device) and importlib.util.find_spec("triton"):
         from triton.testing import do_bench
@@ -50,7 +57,11 @@ def other_timers(device: Device) -> dict[str, Callable[[Work], Measurement]]:
 
 
 def pytorch_workloads(copy_sizes: list[int], matrix_sizes: list[int]) -> dict[str, Work]:
-    """Copies of so many MiB, and float32 products of square matrices."""
+    """Give PyTorch functions to time on the current GPU, by name.
+
+    There is a copy for each of `copy_sizes`, in MiB, and a float32 product of square matrices for
+    each side in `matrix_sizes`.
+    """
     import torch
 
     def copy(mebibytes: int) -> Work:
@@ -67,9 +78,10 @@ def pytorch_workloads(copy_sizes: list[int], matrix_sizes: list[int]) -> dict[st
 
 
 def cupti_times(fn: Work, mode: str, device: Device) -> Measurement | None:
-    """What PyTorch's profiler sees of each call, with the cache as `mode` leaves it.
+    """Time 100 calls of `fn` on `device` with CUPTI, through PyTorch's profiler.
 
-    None where the driver allows no profiling.
+    If `mode` is "cold", the L2 cache is flushed before each call. The result is a `Measurement`,
+    or None where the driver allows no profiling.
     """
     from torch.autograd import DeviceType
     from torch.profiler import ProfilerActivity, profile

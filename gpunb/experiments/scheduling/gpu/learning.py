@@ -8,10 +8,9 @@ import numpy as np
 from gpunb.device import Device
 from gpunb.device.selection import require_gpu
 from gpunb.errors import DeviceError
-from gpunb.experiments.scheduling.gpus import BY_GPC, IN_PAIRS, SINGLY, WARP, Gpu, Groups
-from gpunb.experiments.scheduling.hardware.launching import LAUNCH_GAP
-from gpunb.experiments.scheduling.hardware.limits import attribute, limits_of
-from gpunb.experiments.scheduling.hardware.settling import launch_briefly, settle
+from gpunb.experiments.scheduling.gpu import launcher
+from gpunb.experiments.scheduling.gpu.launcher import LAUNCH_GAP, launch_briefly
+from gpunb.experiments.scheduling.gpu_spec import BY_GPC, IN_PAIRS, SINGLY, WARP, Gpu, Groups
 
 _MOST_KERNELS = 160
 _MOST_CHANNELS = 32
@@ -21,20 +20,40 @@ _WAVE_DEPTH = 16  # blocks, which every card holds on an SM
 
 
 def learn_gpu(*, device: str | Device = "auto") -> Gpu:
-    """Measure a card for `simulate`: its limits, the order of its SMs, and how they are grouped.
+    """Measure a card's limits and scheduling rules, so that `simulate` can predict it.
 
-    It takes about a second, and nothing else should be running on the card.
+    The limits and the sizes of the carve-outs come from the driver. Small launches find the rest:
+    the order in which SMs are preferred, the limits on kernels and channels, and which of Hopper's
+    rules the card follows. It takes about a second, and the card must be idle.
+
+    TPCs and GPCs are found with thread block clusters. Before Hopper there are none, so the GPCs
+    stay unknown and a TPC is taken to be the SMs that share a carve-out. The thresholds for
+    larger carve-outs and the period of the lone SMs are always an H100's.
+
+    Args:
+        device: The card, such as "gpu:1". "auto" takes the default GPU.
+
+    Returns:
+        A `Gpu`, to pass to `simulate` or `will_overlap`, or to store with `run.add`.
+
+    Raises:
+        DeviceError: If there is no GPU, or other work disturbs the measurements.
+
+    Example:
+        >>> gpu = learn_gpu()
+        >>> sorted(gpu.order) == list(range(gpu.sms))
+        True
     """
     card = require_gpu(device, "learn_gpu")
     with card.use():
-        limits = limits_of(card)
+        limits = launcher.limits_of(card)
         order, carveout_groups = _order_and_carveout_groups(card, limits)
         per_tpc = len(carveout_groups) < len(order)
-        has_clusters = card.capability >= (9, 0) and attribute(card, "CLUSTER_LAUNCH")
+        has_clusters = card.capability >= (9, 0) and launcher.attribute(card, "CLUSTER_LAUNCH")
         tpcs = _cluster_groups(card, limits, 2) if has_clusters else carveout_groups
         gpcs = _cluster_groups(card, limits, 4, 5, 6, 7, 8) if has_clusters else ()
         lone = _lone_groups(card, set(order).difference(*gpcs)) if gpcs else ()
-        settle(card)
+        launcher.rewind_scheduler(card)
         dealt = launch_briefly(card, {"blocks": limits.sms}).sms
         first, second = launch_briefly(card, {"blocks": 4 * limits.sms}).sms[:2]
         unlike_hopper = IN_PAIRS if first == second else SINGLY
@@ -55,7 +74,11 @@ def learn_gpu(*, device: str | Device = "auto") -> Gpu:
 
 
 def _order_and_carveout_groups(card: Device, limits: Gpu) -> tuple[tuple[int, ...], Groups]:
-    """One more block takes one more SM, and shuts a larger carve-out out of that SM's group."""
+    """Find the order in which SMs are preferred, and the groups that share a carve-out.
+
+    Each further block takes one more SM, and keeps a kernel that needs a larger carve-out off
+    every SM of that SM's group.
+    """
     order: list[int] = []
     groups: list[tuple[int, ...]] = []
     still_open = []
@@ -109,7 +132,7 @@ def _cluster_groups(card: Device, limits: Gpu, *sizes: int) -> Groups:
 
 
 def _lone_groups(card: Device, lone: set[int]) -> Groups:
-    """Each group has a launch that begins with it."""
+    """The groups take turns to get block 0, so repeated launches show where each begins."""
     if not lone:
         return ()
     firsts = {launch_briefly(card, {"blocks": len(lone)}).sms[0] for _ in range(_ROTATIONS)}
@@ -124,14 +147,14 @@ def _most_kernels(card: Device) -> int:
 
 
 def _channels(card: Device) -> int:
-    """A stream's second kernel waits for its first, and holds up all behind it in the channel."""
+    """Count the channels. A stream's second kernel blocks its channel, so one runs from each."""
     streams = range(_MOST_CHANNELS)
     kernels = [{"blocks": 1, "stream": s, "duration": 0.02} for s in streams for _ in range(2)]
     return int(launch_briefly(card, *kernels).at_once.sum())
 
 
 def _release_spread(card: Device, limits: Gpu, order: tuple[int, ...]) -> float | None:
-    """A third wave ends with half a wave left. An SM that is heard sooner gets more of it."""
+    """Launch three and a half waves. An SM that reports sooner gets more of the last half."""
     wave = limits.sms * _WAVE_DEPTH
     kernel = {"blocks": wave * 7 // 2, "threads": limits.warps_per_sm // _WAVE_DEPTH * WARP}
     shares = [
@@ -146,11 +169,11 @@ def _release_spread(card: Device, limits: Gpu, order: tuple[int, ...]) -> float 
 
 def _roomy_carveouts(card: Device, limits: Gpu) -> bool:
     """Does a kernel start beside another that needs a smaller carve-out?"""
-    host = {"blocks": limits.sms, "threads": limits.warps_per_sm // 4 * WARP, "duration": 2e-3}
-    # An SM holds four blocks of either. The host's fill the smallest carve-out, and no more.
+    first = {"blocks": limits.sms, "threads": limits.warps_per_sm // 4 * WARP, "duration": 2e-3}
+    # An SM holds four blocks of either. Four of the first just fill the smallest carve-out.
     shared = limits.carveouts[0] // 4 - limits.shared_reserve
-    guest = host | {"shared": shared + limits.shared_granule}
-    return bool(launch_briefly(card, host | {"shared": shared}, guest).at_once.all())
+    second = first | {"shared": shared + limits.shared_granule}
+    return bool(launch_briefly(card, first | {"shared": shared}, second).at_once.all())
 
 
 def _shared_wraps(card: Device, limits: Gpu) -> bool:

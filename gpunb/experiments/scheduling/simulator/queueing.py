@@ -1,14 +1,17 @@
-"""A kernel's way from the host, through its stream and its channel, into the card's queue."""
+"""A kernel's way from the host, through its stream and its channel, into the card's queue.
+
+A channel is one of the hardware work queues that streams share.
+"""
 
 import bisect
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from gpunb.experiments.scheduling.gpus import FIRST_LOCAL_BYTES, Gpu
-from gpunb.experiments.scheduling.model import reasons
-from gpunb.experiments.scheduling.model.needs import Needs, needs_of
+from gpunb.experiments.scheduling.gpu_spec import FIRST_LOCAL_BYTES, Gpu
 from gpunb.experiments.scheduling.scenario import Kernel
+from gpunb.experiments.scheduling.simulator import reasons
+from gpunb.experiments.scheduling.simulator.sm import BlockCost, block_cost
 
 # A reason, and the index of the kernel that is to blame.
 Wait = tuple[str, int]
@@ -17,25 +20,28 @@ NO_WAIT: Wait = ("", -1)
 
 @dataclass(eq=False)
 class Job:
-    """A kernel in flight."""
+    """A kernel and its progress. Times are in nanoseconds."""
 
     index: int
     kernel: Kernel
-    needs: Needs
+    cost: BlockCost
     channel: deque["Job"]
-    before: "Job | None"  # in its stream
-    unfinished: int
+    before: "Job | None"  # the previous kernel of its stream
+    unfinished: int  # blocks
     placed: list[tuple[int, int, str, int]] = field(default_factory=list)  # SM, start and wait
-    joined: int = -1  # the queue
-    wait: Wait = NO_WAIT  # what last held it back on its way there
+    joined: int = -1  # when it joined the card's queue
+    wait: Wait = NO_WAIT  # what last held it back before that
     moved: int = 0  # when it last got further
 
     def passes(self, now: int, wait: Wait) -> None:
+        """Get past a stage. If time went by since the last one, `wait` was the reason."""
         if now > self.moved:
             self.moved, self.wait = now, wait
 
 
 class Queue:
+    """Launches the kernels, and keeps those that may run in order of priority and arrival."""
+
     def __init__(self, kernels: Sequence[Kernel], gpu: Gpu, launch_gap: int) -> None:
         self.jobs = _jobs(kernels, gpu)
         self.waiting: list[Job] = []  # those with blocks to dispatch, the head first
@@ -43,7 +49,7 @@ class Queue:
         self._gap, self._most = launch_gap, gpu.most_kernels
         self._unlaunched = deque(self.jobs)
         self._ready: deque[Job] = deque()
-        self._pool = FIRST_LOCAL_BYTES
+        self._pool = FIRST_LOCAL_BYTES  # of local memory, for each thread
         self._pool_wait = NO_WAIT
         self._launched = self._admitted = 0  # and not yet finished
         self._finished: list[Job] = []  # at this instant
@@ -112,6 +118,6 @@ def _jobs(kernels: Sequence[Kernel], gpu: Gpu) -> list[Job]:
     for index, kernel in enumerate(kernels):
         channel = channels.setdefault(kernel.stream % (gpu.channels or len(kernels)), deque())
         before = last.get(kernel.stream)
-        jobs.append(Job(index, kernel, needs_of(kernel, gpu), channel, before, kernel.blocks))
+        jobs.append(Job(index, kernel, block_cost(kernel, gpu), channel, before, kernel.blocks))
         last[kernel.stream] = jobs[-1]
     return jobs

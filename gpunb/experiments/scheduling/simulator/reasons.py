@@ -1,4 +1,4 @@
-"""Why a block waited: the values of the column `waited_for`, and each in words."""
+"""Why a block waited: the values of the column `waited_for`, and a sentence for each."""
 
 BLOCK_SLOTS = "block slots"
 WARP_SLOTS = "warp slots"
@@ -14,7 +14,8 @@ CHANNEL = "channel order"
 KERNEL_LIMIT = "kernel limit"
 LOCAL_POOL = "local memory pool"
 
-_WORDS = {
+# Each follows "waits", and takes the name of the kernel that was waited for.
+WORDS = {
     BLOCK_SLOTS: "for a block slot that {} held",
     WARP_SLOTS: "for warp slots that {} held",
     REGISTERS: "for registers that {} held",
@@ -29,7 +30,3 @@ _WORDS = {
     KERNEL_LIMIT: "for {} to finish: the card takes no more kernels at once",
     LOCAL_POOL: "for {} to finish: the pool of local memory can grow only on an idle card",
 }
-
-
-def in_words(waited_for: str, holder: str) -> str:
-    return f"waits {_WORDS[waited_for].format(holder)}"

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpunb.experiments.scheduling import Gpu, simulate
-from gpunb.experiments.scheduling.model import reasons
-from gpunb.experiments.scheduling.presets import H100, PRESETS
-from gpunb.experiments.scheduling.study import trial
+from gpunb.experiments.scheduling.gpu_spec import H100, PRESETS
+from gpunb.experiments.scheduling.simulator import reasons
+from gpunb.experiments.scheduling.study import random_scenarios
 from gpunb.experiments.scheduling.study.questions import QUESTIONS
 
 KIB = 2**10
@@ -97,13 +97,16 @@ def test_every_wait_has_a_reason_and_ends_when_a_block_does(scenario):
     waited = blocks[blocks["start"] > 0]
     assert waited.index.equals(blocks.index[blocks["waited_for"] != ""])
     assert waited["start"].isin(blocks["end"]).all() and waited["held_by"].notna().all()
-    for row in waited.drop_duplicates(["waited_for", "held_by"]).itertuples():
-        assert f"K{row.held_by}" in reasons.in_words(row.waited_for, f"K{row.held_by}")
+    assert set(waited["waited_for"]) <= set(reasons.WORDS)
 
 
-@given(scenarios(), st.sampled_from(list(trial.MODELS)[1:]))
+def test_the_words_for_every_reason_name_the_kernel_that_was_waited_for():
+    assert all("K7" in words.format("K7") for words in reasons.WORDS.values())
+
+
+@given(scenarios(), st.sampled_from(list(random_scenarios.MODELS)[1:]))
 def test_the_baselines_keep_to_the_limits_too(scenario, method):
-    assert_within_limits(trial.predicted(*scenario, method), *scenario)
+    assert_within_limits(random_scenarios.predicted(*scenario, method), *scenario)
 
 
 @pytest.mark.parametrize(

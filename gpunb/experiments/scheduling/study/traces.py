@@ -1,4 +1,7 @@
-"""How traces go into a record, and come back beside their simulations, which are not stored."""
+"""Stores traces in a record, and reads them back beside their simulations.
+
+The simulations are not stored, so an old trace is compared with the current simulator.
+"""
 
 import functools
 import json
@@ -9,12 +12,11 @@ from typing import Any
 import pandas as pd
 
 from gpunb.device import Device
-from gpunb.display import counted
-from gpunb.experiments.scheduling.gpus import Gpu
-from gpunb.experiments.scheduling.hardware.launching import LAUNCH_GAP
-from gpunb.experiments.scheduling.hardware.tracing import trace
+from gpunb.experiments.scheduling.gpu.launcher import LAUNCH_GAP
+from gpunb.experiments.scheduling.gpu.tracing import trace
+from gpunb.experiments.scheduling.gpu_spec import Gpu
 from gpunb.experiments.scheduling.scenario import Scenario, entries_of, read_scenario
-from gpunb.experiments.scheduling.simulating import simulate
+from gpunb.experiments.scheduling.simulator.dispatch import simulate
 from gpunb.record import Run, Runs
 
 MINE = "mine"
@@ -23,35 +25,38 @@ _OF_A_KERNEL = ["registers", "local", "launched"]
 
 @dataclass(frozen=True)
 class Case:
+    """A scenario that was traced.
+
+    Attributes:
+        kernels: The scenario.
+        gpu: What was learned of the card.
+        measured: The trace, with a row for each block.
+        seconds: How long tracing took.
+    """
+
     kernels: list[dict[str, Any]]
     gpu: Gpu
     measured: pd.DataFrame
-    seconds: float  # that tracing it took
+    seconds: float
 
     @functools.cached_property
     def simulated(self) -> pd.DataFrame:
-        """With the registers that the probes really had."""
+        """The simulator's prediction, given the registers that the probes really had."""
         built = self.measured.groupby("kernel")["registers"].first().tolist()
         kernels = [each | {"registers": n} for each, n in zip(self.kernels, built, strict=True)]
         return simulate(kernels, self.gpu, launch_gap=LAUNCH_GAP)
 
     @property
     def tables(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The trace and the prediction, as `timeline` takes them."""
         return self.measured, self.simulated
-
-    def agreement(self) -> str:
-        measured, simulated = (blocks.groupby("kernel")["start"].min() for blocks in self.tables)
-        tolerance = 0.1 * (self.simulated["end"] - self.simulated["start"]).min()
-        right = ((measured - simulated).abs() <= tolerance).sum()
-        same = (self.measured["sm"].to_numpy() == self.simulated["sm"].to_numpy()).sum()
-        return (
-            f"The simulator has the start of {right} of {counted(len(measured), 'kernel')} to a "
-            f"tenth of a block, and the very SM of {same:,} of "
-            f"{counted(len(self.measured), 'block')}."
-        )
 
 
 def trace_into(run: Run, part: str, kernels: Scenario, card: Device) -> None:
+    """Trace the scenario `kernels` on `card`, and add it to `run` under the name `part`.
+
+    The rows go into the tables `blocks` and `kernels`, and `cases_in` reads them back.
+    """
     entries, began = entries_of(kernels), time.perf_counter()
     blocks = trace(entries, device=card)
     seconds = time.perf_counter() - began
@@ -62,7 +67,10 @@ def trace_into(run: Run, part: str, kernels: Scenario, card: Device) -> None:
 
 
 def cases_in(results: Run | Runs) -> dict[str, Case]:
-    """Of one run, by part. A part that was traced twice gives its last trace."""
+    """Read the traces of one run, live or loaded, as a `Case` for each part's name.
+
+    A part that was traced twice gives its last trace.
+    """
     gpu = Gpu.from_frame(results.table("gpu").drop_duplicates("field", keep="last"))
     blocks = results.table("blocks").groupby("part")
     cases = {}

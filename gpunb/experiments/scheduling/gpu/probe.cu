@@ -1,4 +1,4 @@
-// Blocks that hold their room for a set time, and note where and when they did.
+// Each block occupies its SM for a set time, and records that SM, its start and its end.
 
 #include "../../../cuda/stamps.cuh"
 

@@ -1,7 +1,7 @@
 import pytest
 
 from gpunb.experiments.scheduling import kernel_of, learn_gpu, trace, will_overlap
-from gpunb.experiments.scheduling.advice import overlap_share
+from gpunb.experiments.scheduling.overlap import overlap_share
 
 KIB = 2**10
 

@@ -1,0 +1,1 @@
+"""The probe kernel, and what is measured with it on a real card."""

@@ -1,1 +1,0 @@
-"""Probe kernels on a real card."""
