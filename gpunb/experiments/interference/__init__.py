@@ -1,9 +1,22 @@
-"""What two jobs on one GPU do to each other: measured, profiled and predicted."""
+"""What two jobs on one GPU do to each other: measured, profiled and predicted.
 
-from gpunb.experiments.interference.colocating import colocate
-from gpunb.experiments.interference.colocation import Colocation
+`colocate` measures how two functions slow each other, and `predict` estimates the same from a
+`profile` of each. `study` and `present` are what the interference notebook measures and shows.
+"""
+
+from gpunb.experiments.interference.colocation import Colocation, colocate
 from gpunb.experiments.interference.prediction import Prediction, predict
-from gpunb.experiments.interference.profiles import Profile
-from gpunb.experiments.interference.profiling import profile
+from gpunb.experiments.interference.profiles import Profile, profile
+from gpunb.lazy import lazy_modules
 
-__all__ = ["Colocation", "Prediction", "Profile", "colocate", "predict", "profile"]
+__all__ = [
+    "Colocation",
+    "Prediction",
+    "Profile",
+    "colocate",
+    "predict",
+    "present",
+    "profile",
+    "study",
+]
+__getattr__ = lazy_modules(__name__, "present", "study")

@@ -1,24 +1,40 @@
-"""`Colocation`: what two functions did to each other."""
+"""`colocate` and its result: how two functions slow each other when they share a GPU."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from gpunb import display
+from gpunb.comparison.verdict import Estimate
+from gpunb.device import Device
+from gpunb.device.selection import require_gpu
 from gpunb.display import byte_size, counted, quantity
-from gpunb.experiments.interference.ratios import ORDER_MATTERS, describe_gain, gain_of, mean_ratio
-from gpunb.experiments.interference.running.timeline import HOST_BOUND, Calls
+from gpunb.errors import InputError, real_number, require_functions, suggest
+from gpunb.experiments.interference.gpu import streams
+from gpunb.experiments.interference.gpu.streams import HOST_BOUND, Calls, Lane, Tenant, keep_busy
+from gpunb.experiments.interference.gpu.stress import Sizes
+from gpunb.timing.gpu import Work
+from gpunb.timing.memory import held_gpu_memory, peak_gpu_memory
 
 JOBS = ("a", "b")
 SCOPE = "two streams of one process; separate processes take turns instead, unless MPS is on"
+# A pair must get through this much more work than by taking turns, to be said to gain.
+WORTHWHILE = 1.05
+# The two launch orders' slowdowns are worth a remark if their ratio is above this.
+ORDER_MATTERS = 1.1
+PLACEMENTS = ("shared", "split")
+LONGEST = 60.0
+_ORDERS = "abbaab"
+_SHARE_TOGETHER = 0.6
 _CALLS_FOR_A_TAIL = 100
 
 
 @dataclass(frozen=True)
 class Round:
-    """Each list has a's calls, then b's."""
+    """One measurement of both jobs, alone and together. Each list has a's calls, then b's."""
 
     first: str  # the job that was started first
     alone: list[Calls]  # on the whole card
@@ -31,40 +47,73 @@ class Round:
 
 @dataclass(frozen=True, repr=False)
 class Colocation(display.Described):
+    """What two functions, a and b, did to each other. `colocate` makes it.
+
+    Attributes:
+        rounds: The times of the calls in each round, alone and together.
+        device: The name of the GPU.
+        sms: How many SMs each function had, or None if they shared all.
+        working_bytes: For a and b, the most GPU memory that one call allocates.
+        held_bytes: The GPU memory that CuPy and PyTorch hold between calls, such as inputs and
+            weights. It leaves out CUDA's context and what the memory pools cache.
+
+    Example:
+        >>> import cupy
+        >>> x, y = cupy.ones(2**26, "f4"), cupy.ones(2**28, "f4")
+        >>> pair = colocate(lambda: x * 2, lambda: y.sum())
+        >>> worth_sharing = pair.gain > 1.05 and not pair.warnings
+    """
+
     rounds: list[Round]
     device: str
-    sms: tuple[int, int] | None  # of each job, if they were split
-    working_bytes: tuple[int, int]  # the most that one call allocates
-    held_bytes: int  # by CuPy and PyTorch between calls: inputs, weights, and anything else
+    sms: tuple[int, int] | None
+    working_bytes: tuple[int, int]
+    held_bytes: int
 
     @property
     def slowdowns(self) -> tuple[float, float]:
-        """For a and b: the time of a call beside the other, over its time alone on the card."""
+        """For a and b, the mean time of a call beside the other, over that alone on the card."""
         return self._estimate(0)[0], self._estimate(1)[0]
 
     @property
     def intervals(self) -> tuple[tuple[float, float], tuple[float, float]]:
-        """At 95%, over the rounds of both orders."""
+        """The 95% interval of each slowdown, from Student's t over the rounds' log ratios."""
         return self._estimate(0)[1:], self._estimate(1)[1:]
 
     @property
     def gain(self) -> float:
+        """The work done together, over that done by taking turns. Above 1, sharing pays."""
         return gain_of(self.slowdowns)
 
     @property
     def joint_memory_bytes(self) -> int:
-        """The calls' peaks add, since a stream does not reuse what another has freed."""
+        """The memory held, plus both calls' peaks, since streams do not reuse each other's."""
         return self.held_bytes + sum(self.working_bytes)
 
     @property
     def warnings(self) -> list[str]:
+        """Whether the host set the pace, a job starved, order mattered or calls were too few."""
         return [text for row in self.to_frame().to_dict("records") for text in _doubts(row)]
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each job."""
+        """The result as a table, which is also what `run.add` stores.
+
+        Returns:
+            A row for each function. It holds the `slowdown` with its interval (`low`, `high`) and
+            for each launch order (`when_first`, `when_second`); the mean, p50 and p99 seconds of a
+            call, alone and together; and the calls counted and rejected. With split SMs,
+            `confined` is the slowdown from having half of the SMs, without the other function.
+
+        Example:
+            >>> import cupy
+            >>> x, y = cupy.ones(2**26, "f4"), cupy.ones(2**28, "f4")
+            >>> table = colocate(lambda: x * 2, lambda: y.sum()).to_frame()
+            >>> tails = table[["job", "slowdown", "p99_seconds"]]
+        """
         return pd.DataFrame([self._row(0), self._row(1)])
 
     def describe(self) -> tuple[str, dict[str, str]]:
+        """The title and the rows of text that a notebook shows."""
         rows = {}
         for row in self.to_frame().to_dict("records"):
             job, times = row["job"], {key: _time(row[key]) for key in row if "seconds" in key}
@@ -117,6 +166,110 @@ class Colocation(display.Described):
             "working_bytes": self.working_bytes[job],
             "joint_memory_bytes": self.joint_memory_bytes,
         }
+
+
+def colocate(
+    fn_a: Work,
+    fn_b: Work,
+    *,
+    sms: str = "shared",
+    max_time: float = 1.0,
+    device: str | Device = "auto",
+) -> Colocation:
+    """Measure how two CuPy or PyTorch functions slow each other, while both are kept busy.
+
+    Each function gets a stream, and a thread that calls it over and over, about 4 ms of work ahead
+    of the GPU. There are six rounds, three in each launch order, and each measures both functions
+    together and alone. A call counts only if the other function was running throughout.
+
+    If a stream runs dry in over a fifth of its calls, the host sets the pace, and the result warns
+    of it. Rarer stalls of the host are rejected, with the other function's calls that were alone
+    for over a fifth of their time. To keep them rare, `gc.freeze` is in force meanwhile.
+
+    Args:
+        fn_a: A function without arguments that launches on the current stream. Work on other
+            streams is not timed. It must be safe to call from another thread. PyTorch's grad,
+            inference and autocast modes follow it there; other settings of a thread, such as a
+            `cupy.cuda.using_allocator` block, do not.
+        fn_b: The other function, under the same rules.
+        sms: "shared" lets both use every streaming multiprocessor (SM). "split" gives each half,
+            as nearly as the card allows, which takes CUDA 12.5 (driver 555). L2, memory and power
+            stay shared, and a CUDA graph captured elsewhere may not keep to its half.
+        max_time: About how many seconds to measure, up to 60. Slow functions take longer, since a
+            round goes on until each has had four calls. A round gives up on a function that is
+            starved for 5 s more.
+        device: The GPU: "auto", "gpu", "gpu:1", "gpu:UUID" or a `Device`.
+
+    Returns:
+        A `Colocation`, with the slowdown of each function.
+
+    Raises:
+        InputError: An argument is not valid.
+        DeviceError: There is no usable GPU, or its SMs cannot be split.
+
+    Example:
+        >>> import cupy
+        >>> m, x = cupy.ones((2048, 2048), "f4"), cupy.ones(2**26, "f4")
+        >>> product_slowdown, sum_slowdown = colocate(lambda: m @ m, lambda: x.sum()).slowdowns
+    """
+    require_functions(fn_a=fn_a, fn_b=fn_b)
+    if sms not in PLACEMENTS:
+        raise InputError(f"sms cannot be {sms!r}. {suggest(sms, PLACEMENTS)}")
+    seconds = real_number("max_time", max_time, 0, LONGEST) / len(_ORDERS)
+    card = require_gpu(device, "colocate")
+
+    def move_in(lanes: tuple[Lane, ...]) -> list[Tenant]:
+        return list(map(Tenant.move_in, ("fn_a", "fn_b"), (fn_a, fn_b), lanes))
+
+    with card.use():
+        half = Sizes.of(card).sms // 2
+        halves = move_in(streams.split_lanes(card, half)) if sms == "split" else None
+        whole = move_in(streams.shared_lanes(card))
+        working = _working_bytes(whole[0]), _working_bytes(whole[1])
+        keep_busy(halves or whole, seconds / 3)  # Until the clocks have risen.
+        rounds = [_round(first, whole, halves, seconds) for first in _ORDERS]
+        split = (halves[0].lane.sms, halves[1].lane.sms) if halves else None
+        return Colocation(rounds, card.name, split, working, held_gpu_memory(card.ordinal))
+
+
+def _round(first: str, whole: list[Tenant], halves: list[Tenant] | None, seconds: float) -> Round:
+    def alone(tenants: list[Tenant]) -> list[Calls]:
+        share = (1 - _SHARE_TOGETHER) / (4 if halves else 2)
+        return [keep_busy([tenant], share * seconds)[0] for tenant in tenants]
+
+    step = 1 if first == JOBS[0] else -1
+    together = keep_busy((halves or whole)[::step], _SHARE_TOGETHER * seconds)[::step]
+    return Round(first, alone(whole), together, alone(halves) if halves else None)
+
+
+def _working_bytes(tenant: Tenant) -> int:
+    lane = tenant.lane
+    return lane.submit(lambda: peak_gpu_memory(tenant.fn, lane.card.ordinal)).result()
+
+
+def mean_ratio(ratios: ArrayLike) -> tuple[float, float, float]:
+    """The geometric mean of those that are known, and the two ends of its 95% t interval."""
+    logs = np.log(np.asarray(ratios, float))
+    logs = logs[np.isfinite(logs)]
+    if len(logs) < 2:
+        return math.exp(logs[0]) if len(logs) else math.nan, math.nan, math.nan
+    estimate = Estimate.of_repeats(logs)
+    return math.exp(estimate.centre), *estimate.interval(0.05)
+
+
+def gain_of(slowdowns: tuple[float, float]) -> float:
+    """The work done together, over the work done by taking turns."""
+    return 1 / slowdowns[0] + 1 / slowdowns[1]
+
+
+def describe_gain(gain: float) -> str:
+    if math.isnan(gain):
+        return "unknown"
+    if gain >= WORTHWHILE:
+        return f"gains: {gain:.2f}× the work of taking turns"
+    if gain <= 1 / WORTHWHILE:
+        return f"loses: {gain:.2f}× the work of taking turns"
+    return f"is much like taking turns ({gain:.2f}× the work)"
 
 
 def _latency(spells: list[Calls]) -> dict[str, float]:

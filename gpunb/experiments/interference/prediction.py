@@ -1,8 +1,8 @@
-"""`predict`: plays two profiles against each other in a model of the card's queue.
+"""`predict` and its result: two profiles played against each other in a model of the card's queue.
 
-A call is a series of turns. In the closed part of a turn its blocks are being dispatched, and
-nothing else can start. In the open part the other job may start, in the room that is left. While
-both run, a resource for which they ask more than there is slows them alike.
+A call is a series of turns, about one for each kernel. In the closed part of a turn its blocks are
+being dispatched, and nothing else can start. In the open part the other job may start, in the room
+that is left. While both run, a resource for which they ask more than there is slows them alike.
 """
 
 import math
@@ -13,11 +13,11 @@ import pandas as pd
 
 from gpunb import display
 from gpunb.errors import InputError
-from gpunb.experiments.interference.colocation import JOBS, SCOPE
+from gpunb.experiments.interference.colocation import JOBS, SCOPE, describe_gain, gain_of
 from gpunb.experiments.interference.profiles import RESOURCES, SCHEDULER, Profile
-from gpunb.experiments.interference.ratios import WORTHWHILE, describe_gain, gain_of
 
 NOTHING = "nothing"
+_NOTICEABLE = 1.05  # Below this slowdown, no resource is blamed.
 _TURNS = 300  # of the job whose turns are longer
 _MOST_STEPS = 20_000
 # Turns of one exact length would lock into a phase that real ones drift out of.
@@ -26,20 +26,39 @@ _JITTER = 0.1
 
 @dataclass(frozen=True, repr=False)
 class Prediction(display.Described):
+    """What two functions, a and b, are expected to do to each other. `predict` makes it.
+
+    Attributes:
+        slowdowns: For a and b, the time of a call beside the other, over its time alone.
+        resource: The resource that costs the pair most time, or "nothing" if neither slows by 5%.
+        device: The name of the GPU on which both were profiled.
+        warnings: Those of the two profiles.
+
+    Example:
+        >>> import gpunb
+        >>> table = gpunb.recording_of("interference").runs.table("profiles")
+        >>> a, b = (Profile.from_frame(table[table["workload"] == w]) for w in ("matmul", "sum"))
+        >>> predict(a, b).to_frame()["job"].tolist()
+        ['a', 'b']
+    """
+
     slowdowns: tuple[float, float]
-    resource: str  # that costs the pair most time
+    resource: str
     device: str
     warnings: list[str]
 
     @property
     def gain(self) -> float:
+        """The work done together, over that done by taking turns. Above 1, sharing pays."""
         return gain_of(self.slowdowns)
 
     def to_frame(self) -> pd.DataFrame:
+        """A table with each function's slowdown, whose source is "simulated"."""
         common = {"resource": self.resource, "source": "simulated", "device": self.device}
         return pd.DataFrame({"job": JOBS, "slowdown": self.slowdowns} | common)
 
     def describe(self) -> tuple[str, dict[str, str]]:
+        """The title and the rows of text that a notebook shows."""
         rows = {f"{j}: slowdown": f"{s:.2f}×" for j, s in zip(JOBS, self.slowdowns, strict=True)}
         rows |= {"contended": self.resource, "sharing": describe_gain(self.gain)}
         rows |= {"describes": SCOPE}
@@ -48,7 +67,29 @@ class Prediction(display.Described):
 
 
 def predict(profile_a: Profile, profile_b: Profile) -> Prediction:
-    """Estimate what `colocate` would measure on shared SMs, without running the pair."""
+    """Estimate what `colocate` would measure on shared SMs, without running the pair.
+
+    It needs no GPU. The model has no fitted constant. It treats a call's kernels as equally long,
+    and knows nothing of power limits, or of a cache that the other job empties. Its slowdowns tend
+    to be too low, so confirm a small gain with `colocate`.
+
+    Args:
+        profile_a: The `profile` of one function.
+        profile_b: That of the other, taken on the same model of GPU.
+
+    Returns:
+        A `Prediction`, with the slowdown of each function and the resource most to blame.
+
+    Raises:
+        InputError: An argument is not a profile, or the two are from different models of GPU.
+
+    Example:
+        >>> import gpunb
+        >>> table = gpunb.recording_of("interference").runs.table("profiles")
+        >>> a, b = (Profile.from_frame(table[table["workload"] == w]) for w in ("matmul", "sum"))
+        >>> predict(a, b).resource
+        'block scheduler'
+    """
     profiles = dict(zip(JOBS, (profile_a, profile_b), strict=True))
     for job, given in profiles.items():
         if not isinstance(given, Profile):
@@ -64,12 +105,14 @@ def predict(profile_a: Profile, profile_b: Profile) -> Prediction:
     # In a fixed order, so that swapping the arguments only swaps the answer.
     elapsed, lost = _play(*sorted(played.values(), key=lambda job: job.key))
     a, b = (max(1.0, elapsed / played[job].progress) for job in JOBS)
-    resource = max(lost, key=lost.__getitem__) if max(a, b) >= WORTHWHILE else NOTHING
+    resource = max(lost, key=lost.__getitem__) if max(a, b) >= _NOTICEABLE else NOTHING
     doubts = [f"profile_{job}: {text}" for job in JOBS for text in profiles[job].warnings]
     return Prediction((a, b), resource, profile_a.device, doubts)
 
 
 class _Job:
+    """One function's progress through its turns."""
+
     def __init__(self, profile: Profile) -> None:
         self.turn = profile.seconds / profile.turns
         self.closed = profile.closed
@@ -96,7 +139,7 @@ class _Job:
 
     def advance(self, pace: float, seconds: float) -> None:
         left = self.closed_left or self.open_left
-        # Not by subtraction alone, which could leave a crumb.
+        # Not by subtraction alone, whose rounding could leave a remainder.
         done = left if self.until_change(pace) <= seconds else min(left, pace * seconds)
         self.progress += done
         if self.closed_left:

@@ -16,15 +16,14 @@ import pytest
 from gpunb.cuda import compiler, probes
 from gpunb.device import Device
 from gpunb.errors import DeviceError
-from gpunb.experiments.interference.kernels import launching
-from gpunb.experiments.interference.kernels.stress import STAMP
-from gpunb.experiments.interference.running import lanes
+from gpunb.experiments.interference.gpu import streams, stress
+from gpunb.experiments.interference.gpu.stress import STAMP
 from gpunb.experiments.interference.study import designs
 
 SMS = 8
 ROUND_SECONDS = 1e-4
-CACHES = (compiler.load_module, probes._kernel, launching.kernel, launching._stop_flag)
-CACHES += (lanes.shared_lanes, lanes.split_lanes)
+CACHES = (compiler.load_module, probes._kernel, stress.kernel, stress._stop_flag)
+CACHES += (streams.shared_lanes, streams.split_lanes)
 now = time.perf_counter
 
 
@@ -126,7 +125,7 @@ class MemoryHook:
 
 def pretend_cupy():
     def synchronize():
-        cupy.stopping.append(bool(launching._stop_flag()[0]))
+        cupy.stopping.append(bool(stress._stop_flag()[0]))
         for stream in Stream.every:
             stream.synchronize()
 
@@ -179,7 +178,7 @@ def pretend(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setitem(sys.modules, "cupy.cuda", cupy.cuda)
     monkeypatch.delitem(sys.modules, "torch", raising=False)
-    monkeypatch.setattr(lanes, "split_streams", split_streams)
+    monkeypatch.setattr(streams, "split_streams", split_streams)
     monkeypatch.setattr(designs, "pytorch_has_gpu", lambda: False)
     for cache in CACHES:
         cache.cache_clear()

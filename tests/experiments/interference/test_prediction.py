@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 import gpunb
 from gpunb import charts
 from gpunb.cuda import probes
-from gpunb.experiments.interference import Profile, colocate, predict, profile
+from gpunb.experiments.interference import Profile, colocate, predict, present, profile
+from gpunb.experiments.interference.present import scoring
 from gpunb.experiments.interference.profiles import (
     FILLING,
     LONG,
@@ -21,8 +22,8 @@ from gpunb.experiments.interference.profiles import (
     SCHEDULER,
     TINY,
     Encounter,
+    meet_stressors,
 )
-from gpunb.experiments.interference.profiling import meet_stressors
 
 ROOM, GAP = 64, 2e-6
 # Kernels as (blocks, seconds a block), on a card with room for 64 blocks.
@@ -237,6 +238,28 @@ def test_a_profile_meets_every_stressor(pretend):
         assert (found.encounters[name].inflicts, found.encounters[name].twin) == pytest.approx(
             (1, 1), rel=1e-3
         )
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    """What an H100 really did. Only observations are stored, so the analysis is today's."""
+    return gpunb.recording_of("interference").runs
+
+
+def test_the_predictor_beats_the_simple_rules_on_a_real_card(recorded):
+    predicted = present.predictions(recorded.table("profiles"), recorded.table("pairs"))
+    errors = scoring.errors(predicted).pivot(index="method", columns="kind", values="median_error")
+    ours, others = errors.loc[scoring.OURS], errors.drop(scoring.OURS).min()
+    assert (ours < 0.15).all() and (ours < others / 2).all()
+
+
+def test_real_profiles_count_kernels_and_name_the_resource_that_each_is_known_for(recorded):
+    found = present.profiles_in(recorded.table("profiles"))
+    kernels = {"matmul": 1, "gather": 1, "stencil": 4, "softmax": 5}
+    assert {name: round(found[name].turns) for name in kernels} == kernels
+    assert "It presses most on FP32 and issue slots" in found["matmul"].in_words()
+    for name in ("sum", "gather"):
+        assert "It presses most on memory bandwidth" in found[name].in_words()
 
 
 @pytest.mark.gpu

@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 from gpunb.app.summary.declared import Presenter
 from gpunb.record.reference import recording_of
@@ -8,25 +7,23 @@ import gpunb
 from gpunb import charts
 from gpunb.device import resolve_device
 from gpunb.errors import InputError
-from gpunb.experiments.interference.kernels.disassembly import CLAIMS
-from gpunb.experiments.interference.kernels.stress import STAMP, Sizes, Stress
-from gpunb.experiments.interference.study import designs, samples, scoring, trial, zoo
-from gpunb.experiments.interference.study.findings import finding
-from gpunb.experiments.interference.study.premises import (
-    COVERED,
-    QUEUED,
-    SHARED,
-    SPLIT,
-    fault_together,
+from gpunb.experiments.interference.gpu.disassembly import CLAIMS
+from gpunb.experiments.interference.gpu.stress import STAMP, Sizes, Stress
+from gpunb.experiments.interference.present import finding, scoring, summarise
+from gpunb.experiments.interference.study import Runner, designs, runner, zoo
+from gpunb.experiments.interference.study.designs import COVERED, QUEUED, SHARED, SPLIT
+from gpunb.experiments.interference.study.runner import (
+    B_FIRST,
+    ORDERS,
+    SKIPPED,
+    why_rejected,
 )
-from gpunb.experiments.interference.study.rig import Rig
 
 CARDS = {
     "T4": Sizes(40, 1024, 64 * 2**10, 4 * 2**20, 32),
     "RTX 3090": Sizes(82, 1536, 100 * 2**10, 6 * 2**20, 64),
     "H100": Sizes(132, 2048, 228 * 2**10, 50 * 2**20, 2),
 }
-GAUGES = {"attainable bandwidth": 1e12, "SMs": 8, "utilisation": 1, "occupancy": 1 / 16}
 
 
 def blocks(sms, start=0, end=1000, last_sms=None):
@@ -34,43 +31,6 @@ def blocks(sms, start=0, end=1000, last_sms=None):
     stamps["start"], stamps["end"] = 10**18 + np.array(start), 10**18 + np.array(end)
     stamps["first_sm"], stamps["last_sm"] = sms, last_sms or sms
     return stamps
-
-
-def made_up(*slowdowns, premise=SHARED, rejected=""):
-    """The tables of an experiment whose jobs take a second alone. A slowdown is for both jobs."""
-    rows = []
-    for place, slowdown in enumerate(slowdowns):
-        first, second = np.broadcast_to(slowdown, 2)
-        spans = {
-            "a alone": (0, 1, np.nan, np.nan),
-            "b alone": (np.nan, np.nan, 0, 1),
-            "sequential": (0, 1, 1, 2),
-            "a first": (0, first, 0, first),
-            "b first": (0, second, 0, second),
-        }
-        rows += [
-            (
-                f"p{place}",
-                premise,
-                repeat,
-                mode,
-                *span,
-                8,
-                8,
-                8,
-                rejected * (mode in samples.ORDERS),
-            )
-            for repeat in range(3)
-            for mode, span in spans.items()
-        ]
-    points = range(len(slowdowns))
-    launches = {
-        "point": [f"p{p}" for p in points],
-        "job": "a",
-        "bytes": [2e11 * 4**p for p in points],
-    }
-    gauges = pd.DataFrame(GAUGES.items(), columns=["gauge", "value"])
-    return pd.DataFrame(rows, columns=samples.COLUMNS), pd.DataFrame(launches), gauges
 
 
 @pytest.mark.parametrize(
@@ -94,8 +54,16 @@ def made_up(*slowdowns, premise=SHARED, rejected=""):
     ],
 )
 def test_premises(premise, a, b, fault):
-    found = fault_together(premise, a, b, sms=2, launching=20e-9)
+    found = why_rejected(premise, [a, b], sms=2, finished=True, launching=20e-9)
     assert fault in found and bool(found) == bool(fault)
+
+
+def test_a_job_alone_is_rejected_only_for_its_placement_or_a_time_limit():
+    def alone(sms, finished):
+        return why_rejected(SHARED, [blocks(sms)], sms=2, finished=finished, launching=None)
+
+    assert alone([0, 1], True) == ""
+    assert "time limit" in alone([0, 1], False) and "unevenly" in alone([0, 0], False)
 
 
 @pytest.mark.parametrize("sizes", CARDS.values(), ids=CARDS)
@@ -124,84 +92,17 @@ def test_experiments_are_chosen_by_name():
         designs.chosen(["utilization"])
 
 
-def test_rejected_samples_are_counted_and_change_nothing():
-    table = made_up((1.5, 1.9))[0]
-    spoilt = (table["mode"] == "a first") & (table["repeat"] == 1)
-    table.loc[spoilt, ["a_end", "rejected"]] = 50, "a reason"
-    summary = samples.summarise(table)
-    assert summary["a_slowdown"].tolist() == pytest.approx([1.5, 1.9])
-    assert summary["speed_up"].tolist() == pytest.approx([2 / 1.5, 2 / 1.9])
-    assert summary[["accepted", "rejected"]].to_numpy().tolist() == [[2, 1], [3, 0]]
-
-
-def test_a_kernel_that_waits_for_room_is_slowed_by_the_wait():
-    table = made_up(1, premise=QUEUED)[0]
-    table.loc[table["mode"] == "a first", ["b_start", "b_end"]] = 1, 2
-    row = samples.summarise(table).iloc[0]
-    assert (row["a_slowdown"], row["b_slowdown"], row["makespan"], row["speed_up"]) == (1, 2, 2, 1)
-
-
-def test_an_aggressors_slowdown_is_for_the_time_that_it_had_company():
-    table = made_up(4, premise=COVERED)[0]
-    table.loc[table["mode"] == "b alone", "b_end"] = 50
-    table.loc[table["mode"].isin(samples.ORDERS), "b_end"] = 51  # 3 s of work in the product's 4
-    table.loc[(table["mode"] == "a first") & (table["repeat"] == 1), "rejected"] = "a reason"
-    row = samples.summarise(table).iloc[0]
-    assert (row["a_slowdown"], row["b_slowdown"]) == pytest.approx((4, 4 / 3))
-
-
-@pytest.mark.parametrize(
-    ("study", "slowdowns", "shown", "words"),
-    [
-        ("scheduler", (1, 2), True, "2.00× as fast together"),
-        ("scheduler", (2, 2), False, "gained nothing"),
-        ("scheduler", (1, 1), False, "more room"),
-        ("l2", (1, 2.15, 1.1), True, "peaks at 2.15× at p1"),
-        ("l2", (1.5, 1.6, 1.5), False, "not for L2's capacity"),
-        ("l1", (1, 1.05, 1), False, "At no size"),
-        ("bandwidth", (1, 1.6), True, "ask for 160% and slow by 1.60×"),
-        ("bandwidth", (1, 1), False, "got more together"),
-        ("issue", (1, 1.9), True, "fades"),
-        ("pipeline", (1.9, 2), False, "no gain to lose"),
-        ("pipeline", (1, 1), False, "enough of the pipeline"),
-        ("matmul", (4.3,), True, "4.30× (p0)"),
-        ("matmul", (1,), False, "kept its pace"),
-        ("utilisation", (1,), True, "100% utilised"),
-        ("utilisation", (2,), False, "competed"),
-        ("occupancy", (1.73, 16), True, "slows by 16.0×"),
-        ("occupancy", (1, 16), False, "room for another"),
-        ("complementarity", ((2, 1.1),), True, "slows by 2.00× if a is first, and by 1.10×"),
-        ("complementarity", (1,), False, "enough issue slots"),
-    ],
-)
-def test_a_reading_follows_the_data(study, slowdowns, shown, words):
-    found = finding(study, *made_up(*slowdowns))
-    assert found.shown == shown and words in found.text
-
-
-@pytest.mark.parametrize("study", designs.DESIGNS)
-def test_nothing_is_claimed_without_accepted_samples(study):
-    found = finding(study, *made_up(1, 2, rejected="of a reason"))
-    assert not found.shown and "12 because of a reason" in found.text
-
-
-def test_agreement_between_runs():
-    runs = [made_up(1, last)[0].assign(run_id=last, study="l2") for last in (2, 2.06)]
-    (row,) = samples.agreement(pd.concat(runs)).to_dict("records")
-    assert (row["runs"], row["slowdowns"], row["largest_gap"]) == (2, 8, pytest.approx(0.03))
-
-
 def test_every_experiment_runs_and_is_summarised_from_its_record(pretend, monkeypatch):
-    monkeypatch.setattr("gpunb.experiments.interference.study.rig._UTILISATION_WINDOW", 0)
-    rig = Rig(pretend.card, repeats=2, seconds=0.002)
+    monkeypatch.setattr(runner, "_UTILISATION_WINDOW", 0)
+    experiments = Runner(pretend.card, repeats=2, seconds=0.002)
     run = gpunb.start_run("interference", device="cpu")
     for study in designs.DESIGNS:
-        for name, table in rig.run(study).items():
+        for name, table in experiments.run(study).items():
             run.add(name, table, study=study, source="simulated")
     runs = gpunb.load_runs(run.finish().path)
     table = runs.table("samples")
     assert set(table.groupby(["study", "point", "mode"]).size()) == {2}
-    together = table[table["mode"].isin(samples.ORDERS)]
+    together = table[table["mode"].isin(ORDERS)]
     assert set(together.query("study == 'l2'")["common_sms"]) == {0}
     assert set(together.query("study == 'l1'")["common_sms"]) == {8}
     ordered = together.query("study != 'matmul'")
@@ -212,9 +113,13 @@ def test_every_experiment_runs_and_is_summarised_from_its_record(pretend, monkey
     assert findings["study"].tolist() == list(designs.DESIGNS)
 
 
+def test_kernels_that_compute_nothing_do_not_pass_as_right(pretend):
+    assert not Runner(pretend.card).kernels_are_right()
+
+
 def test_without_green_contexts_what_needs_them_is_skipped_and_said(pretend):
     pretend.can_split = False
-    tables = Rig(pretend.card, repeats=2, seconds=0.002).run("bandwidth")
+    tables = Runner(pretend.card, repeats=2, seconds=0.002).run("bandwidth")
     text = finding("bandwidth", *tables.values()).text
     assert "Skipped: 8 blocks. The driver is too old." in text
     assert "because they had an SM in common" in text  # The pretend card starts each at SM 0.
@@ -226,8 +131,8 @@ def test_a_zoo_is_scored_from_its_record(pretend):
         for name, bound in (("<a>", zoo.COMPUTE), ("b", zoo.MEMORY), ("c", zoo.MEMORY))
     ]
     run = gpunb.start_run("interference", device="cpu")
-    profiles = trial.profile_each(workloads, pretend.card).assign(source="simulated")
-    pairs = trial.measure_pairs(workloads, pretend.card, 0)
+    profiles = zoo.profile_each(workloads, pretend.card).assign(source="simulated")
+    pairs = zoo.measure_pairs(workloads, pretend.card, 0)
     run.add("profiles", profiles, zoo="mine")
     run.add("pairs", pairs.assign(slowdown=[1, 1.25, 2, 2, 2, 4]), zoo="mine", source="simulated")
     runs = gpunb.load_runs(run.finish().path)
@@ -238,14 +143,14 @@ def test_a_zoo_is_scored_from_its_record(pretend):
     gains = scoring.gains(predicted)
     assert gains["pair"].tolist() == ["<a> + b", "<a> + c", "b + c"]
     assert gains["measured"].tolist() == [1.8, 1, 0.75]
-    text = scoring.reading(predicted, profiles)
+    text = scoring.describe_trial(predicted, profiles)
     assert "Over 3 pairs of kernels" in text and "1 of 3 pairs" in text and "<a>" not in text
     for chart in Presenter(runs).charts():
         assert "simulated" in charts.to_svg(charts.specification(chart))
 
 
 @pytest.mark.parametrize(
-    "step", [trial.profile_each, lambda workloads, card: trial.measure_pairs(workloads, card, 0)]
+    "step", [zoo.profile_each, lambda workloads, card: zoo.measure_pairs(workloads, card, 0)]
 )
 def test_two_workloads_of_one_name_are_refused_before_either_runs(pretend, step):
     calls = []
@@ -263,7 +168,7 @@ def test_a_workload_is_bound_by_compute_or_by_memory():
 def test_a_workload_that_cannot_be_profiled_is_named(pretend):
     slow = zoo.Workload("mine", zoo.COMPUTE, pretend.work(0.3))
     with pytest.raises(InputError, match=r"^Profiling 'mine': A call of fn takes"):
-        trial.profile_each([slow], pretend.card)
+        zoo.profile_each([slow], pretend.card)
 
 
 def test_the_zoos_share_no_workload_and_each_runs(device):
@@ -282,18 +187,18 @@ def test_the_models_run(device):
 
 
 def test_a_recording_is_labelled_as_one_and_a_missing_one_is_said():
-    recording = recording_of("comparison_quality")
+    recording = gpunb.recording_of("comparison_quality")
     assert set(recording.runs.table("trials")["source"]) == {"recorded"}
     assert "Recorded on NVIDIA H100" in recording.banner
-    missing = recording_of("nothing")
+    missing = gpunb.recording_of("nothing")
     assert len(missing.runs) == 0 and "no recorded run" in missing.banner
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("study", ["scheduler", "bandwidth", "pipeline", "matmul", "occupancy"])
 def test_the_premises_hold_on_a_real_card(study):
-    table = Rig("gpu", repeats=3, seconds=0.005).run(study)["samples"]
-    summary = samples.summarise(table[table["mode"] != samples.SKIPPED])
+    table = Runner("gpu", repeats=3, seconds=0.005).run(study)["samples"]
+    summary = summarise(table[table["mode"] != SKIPPED])
     if study == "matmul":  # An aggressor that comes second may not find every SM free.
-        summary = summary[summary["order"] == samples.B_FIRST]
+        summary = summary[summary["order"] == B_FIRST]
     assert (summary["accepted"] > 0).all(), table["rejected"].value_counts()

@@ -1,1 +1,28 @@
-"""What the notebook runs: the ten experiments, and the trial of the predictor on a zoo."""
+"""What the interference notebook measures: ten experiments, and the predictor's trial on a zoo."""
+
+from gpunb.experiments.interference.gpu.disassembly import check_claims, disassemble
+from gpunb.experiments.interference.gpu.nsight import NoCounters, collect_counters
+from gpunb.experiments.interference.study.designs import chosen
+from gpunb.experiments.interference.study.runner import TABLES, Runner
+from gpunb.experiments.interference.study.zoo import (
+    Workload,
+    check_zoo,
+    measure_pairs,
+    profile_each,
+    workloads_of,
+)
+
+__all__ = [
+    "TABLES",
+    "NoCounters",
+    "Runner",
+    "Workload",
+    "check_claims",
+    "check_zoo",
+    "chosen",
+    "collect_counters",
+    "disassemble",
+    "measure_pairs",
+    "profile_each",
+    "workloads_of",
+]

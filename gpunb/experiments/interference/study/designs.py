@@ -1,4 +1,4 @@
-"""The launches of the ten experiments, shaped from the card's sizes."""
+"""The ten experiments: which two jobs each runs and what it varies, sized from the card."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -6,8 +6,13 @@ from dataclasses import dataclass
 from gpunb.device.selection import pytorch_has_gpu
 from gpunb.display import counted
 from gpunb.errors import InputError, suggest
-from gpunb.experiments.interference.kernels.stress import SCHEDULER_THREADS, WARP, Sizes, Stress
-from gpunb.experiments.interference.study.premises import COVERED, QUEUED, SHARED, SPLIT
+from gpunb.experiments.interference.gpu.stress import SCHEDULER_THREADS, WARP, Sizes, Stress
+
+# A premise says how the two jobs must have run for a sample to count.
+SHARED = "shared"  # at the same time, with blocks of both on every SM
+SPLIT = "split"  # at the same time, with no SM in common
+QUEUED = "queued"  # launched together, on a card that either one fills
+COVERED = "covered"  # all of b's blocks ran for as long as a, whose placement is unverified
 
 PIPELINES = ("auto", "fp64", "int32")
 _KIB, _MIB = 2**10, 2**20
@@ -23,23 +28,27 @@ class Product:
 
 @dataclass(frozen=True)
 class Pairing:
+    """One point of an experiment: its label, its two jobs, and how they must run."""
+
     point: str
     a: Stress | Product
     b: Stress
     premise: str
     sms: int = 0  # of each one's partition; 0 for none
-    alone_unconfined: bool = False
+    alone_unconfined: bool = False  # whether a job that runs alone gets the whole card
 
 
 @dataclass(frozen=True)
 class Setting:
+    """What the designs need to know of the card and of the user's choices."""
+
     sizes: Sizes
     half: int  # SMs in each of two partitions
     pipeline: str = "auto"
 
 
 def chosen(names: list[str]) -> list[str]:
-    """The experiments in their own order. "all" is all of them."""
+    """Check a list of experiments' names, and put it in running order. "all" gives all ten."""
     names = [names] if isinstance(names, str) else names
     for name in names:
         if name not in ("all", *DESIGNS):

@@ -1,17 +1,26 @@
-"""Real workloads on which the predictor is tried, sized from the number of SMs.
+"""The zoos: sets of real workloads that are profiled, and measured in pairs, to test `predict`.
 
-The predictor may be shaped by results on the "design" zoo. "held-out" is for reporting alone.
+Change the predictor only in the light of the "design" zoo. "held-out" is for reporting its error.
 """
 
+import itertools
 import math
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from gpunb.device import Device
+from gpunb.device.host import pytorch_has_gpu
 from gpunb.errors import InputError, suggest
+from gpunb.experiments.interference.colocation import colocate
+from gpunb.experiments.interference.gpu.stress import Sizes
+from gpunb.experiments.interference.profiles import profile
+from gpunb.inputs.names import repeated_names
 from gpunb.timing.gpu import Work
 
 COMPUTE, MEMORY = "compute", "memory"
@@ -22,8 +31,18 @@ _ROWS_PER_SM = 128
 
 @dataclass(frozen=True)
 class Workload:
+    """A function on which to try the predictor.
+
+    Attributes:
+        name: Its name in the tables, which no other workload may have.
+        bound: "compute" or "memory", by its arithmetic for each byte. Only the simple rule that
+            `predict` is compared with uses it.
+        fn: The function, as `colocate` takes it.
+        is_model: Whether it is a whole model. Pairs with a model are scored apart.
+    """
+
     name: str
-    bound: str  # by its arithmetic for each byte, as the compute/memory rule would class it
+    bound: str
     fn: Work
     is_model: bool = False
 
@@ -34,12 +53,59 @@ class Workload:
 
 
 def check_zoo(name: str) -> None:
+    """Raise an `InputError` unless the name is "held-out", "design" or "none"."""
     if name not in ZOOS:
         raise InputError(f"No zoo is named {name!r}. {suggest(name, ZOOS)}")
 
 
+def workloads_of(name: str, card: Device) -> list[Workload]:
+    """The workloads of the named zoo, sized for `card`. With PyTorch, they include its models."""
+    sms = Sizes.of(card).sms
+    with card.use():
+        networks = models(name, f"cuda:{card.ordinal}", sms) if pytorch_has_gpu() else []
+        return kernels(name, card.xp, sms) + networks
+
+
+def profile_each(workloads: list[Workload], card: Device) -> pd.DataFrame:
+    """Profile each workload on `card`, and give the table `profiles`."""
+    _require_distinct_names(workloads)
+    frames = []
+    for each in workloads:
+        began = time.perf_counter()
+        try:
+            frame = profile(each.fn, device=card).to_frame()
+        except InputError as error:
+            raise type(error)(f"Profiling {each.name!r}: {error}") from error
+        about = {"workload": each.name, "bound": each.bound, "is_model": each.is_model}
+        frames.append(frame.assign(**about, profiling_seconds=time.perf_counter() - began))
+    return pd.concat(frames, ignore_index=True)
+
+
+def measure_pairs(workloads: list[Workload], card: Device, max_time: float) -> pd.DataFrame:
+    """Colocate each pair on `card` for about `max_time` seconds, and give the table `pairs`.
+
+    It has two rows for each pair: one for each workload beside the other.
+    """
+    _require_distinct_names(workloads)
+    frames = [
+        colocate(a.fn, b.fn, max_time=max_time, device=card)
+        .to_frame()
+        .assign(workload=[a.name, b.name], beside=[b.name, a.name])
+        for a, b in itertools.combinations(workloads, 2)
+    ]
+    return pd.concat(frames, ignore_index=True)
+
+
+def _require_distinct_names(workloads: list[Workload]) -> None:
+    """The tables are joined by name, so namesakes would be scored as one workload."""
+    names = [each.name for each in workloads]
+    if repeated := repeated_names(names):
+        name, count = repeated[0], names.count(repeated[0])
+        raise InputError(f"{count} workloads are named {name!r}. Give each a name of its own.")
+
+
 def kernels(zoo: str, xp: ModuleType, sms: int) -> list[Workload]:
-    """Each has arrays of its own, so that no pair helps itself through the cache."""
+    """The zoo's kernels. Each has its own arrays, so that none warms the cache for another."""
     check_zoo(zoo)
     if zoo == "none":
         return []

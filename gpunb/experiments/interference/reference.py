@@ -1,30 +1,30 @@
-"""What each kernel of `stress.cu` leaves in its target, in NumPy."""
+"""The NumPy twin of `gpu/stress.cu`: what each kernel must leave in its target array."""
 
 from collections.abc import Callable
 
 import numpy as np
-
-from gpunb.experiments.interference.kernels.stress import Stress
 
 STEPS = 2048
 LOADS = 256
 _TENSOR_DEPTH = 8
 
 
-def expected_target(stress: Stress, source: np.ndarray, rounds: int) -> np.ndarray:
-    """As 32-bit words, like `source`."""
-    if stress.copies:
+def expected_target(
+    kernel: str, blocks: int, threads: int, source: np.ndarray, rounds: int
+) -> np.ndarray:
+    """The target after `rounds` rounds on a grid of that shape, as 32-bit words like `source`."""
+    if kernel.startswith("copy"):
         return source
-    if stress.kernel == "sleep":
-        return np.zeros(stress.blocks * stress.threads, np.uint32)
-    if stress.kernel == "reread":
-        return np.tile(_reread(source, stress.threads, rounds * LOADS), stress.blocks)
-    threads = np.arange(stress.blocks * stress.threads, dtype=np.uint32)
-    seeds = (source[:4, None] + threads) % 64
-    if stress.kernel == "tensor":
+    if kernel == "sleep":
+        return np.zeros(blocks * threads, np.uint32)
+    if kernel == "reread":
+        return np.tile(_reread(source, threads, rounds * LOADS), blocks)
+    indices = np.arange(blocks * threads, dtype=np.uint32)
+    seeds = (source[:4, None] + indices) % 64
+    if kernel == "tensor":
         sums = seeds[:, None] + np.arange(4)[:, None] + _TENSOR_DEPTH * STEPS * rounds
         return sums.astype(np.float32).view(np.uint32).sum((0, 1), np.uint32)
-    operation, _, count = stress.kernel.rpartition("_")
+    operation, _, count = kernel.rpartition("_")
     kind, step = _steps(source)[operation]
     chains = (1 + seeds[: int(count)]).astype(kind)
     for _ in range(rounds * STEPS):

@@ -1,16 +1,18 @@
-"""Predicted against measured. Predictions are made when the tables are read, never stored."""
+"""Scores and charts `predict` against the measured pairs. Predictions are never stored."""
 
 import functools
 
+import altair as alt
 import numpy as np
 import pandas as pd
 
+from gpunb import charts
 from gpunb.display import counted, markdown_text, quantity
-from gpunb.experiments.interference.colocation import JOBS
+from gpunb.experiments.interference.colocation import JOBS, WORTHWHILE
+from gpunb.experiments.interference.gpu.streams import HOST_BOUND
 from gpunb.experiments.interference.prediction import predict
-from gpunb.experiments.interference.profiles import Profile
-from gpunb.experiments.interference.ratios import WORTHWHILE
-from gpunb.experiments.interference.running.timeline import HOST_BOUND
+from gpunb.experiments.interference.present.findings import computed_once
+from gpunb.experiments.interference.profiles import PROFILED, Profile, by_resource
 
 OURS = "predict"
 METHODS = (OURS, "always 2×", "always 1×", "compute/memory rule")
@@ -18,11 +20,17 @@ _NAMED = 3
 
 
 def profiles_in(table: pd.DataFrame) -> dict[str, Profile]:
+    """The profiles in one run's table `profiles`, by the name of their workload."""
     return {str(k): Profile.from_frame(rows) for k, rows in table.groupby("workload", sort=False)}
 
 
+@computed_once
 def predictions(profiles: pd.DataFrame, pairs: pd.DataFrame) -> pd.DataFrame:
-    """Of one run: a row for each workload beside each other, with a column for each method."""
+    """Predict every slowdown in one run's table `pairs` from its table `profiles`.
+
+    There is a row for each workload beside each other, with the measured slowdown and a column for
+    each method: `predict` and three simple rules.
+    """
     known, about = profiles_in(profiles), profiles.groupby("workload").first()
     predict_pair = functools.cache(lambda a, b: predict(known[a], known[b]))
     rows = []
@@ -49,7 +57,7 @@ def predictions(profiles: pd.DataFrame, pairs: pd.DataFrame) -> pd.DataFrame:
 
 
 def errors(predicted: pd.DataFrame) -> pd.DataFrame:
-    """Of each method's slowdowns, as a share of the measured one."""
+    """The median and p90 of each method's error in `predictions`, relative to the measured."""
     known = predicted.dropna(subset="measured")
     rows = [
         (kind, own["pair"].nunique(), method, *np.quantile(error, [0.5, 0.9]))
@@ -61,15 +69,15 @@ def errors(predicted: pd.DataFrame) -> pd.DataFrame:
 
 
 def gains(predicted: pd.DataFrame) -> pd.DataFrame:
-    """The work of each pair together over its work by taking turns, best first."""
+    """From `predictions`, each pair's work together over its work by taking turns, best first."""
     shares = (1 / predicted[["measured", OURS]]).groupby(predicted["pair"]).sum(min_count=2)
     contended = predicted.groupby("pair")["contended"].first()
     table = shares.rename(columns={OURS: "predicted"}).join(contended)
     return table.sort_values("measured", ascending=False).reset_index()
 
 
-def reading(predicted: pd.DataFrame, profiles: pd.DataFrame) -> str:
-    """In Markdown."""
+def describe_trial(predicted: pd.DataFrame, profiles: pd.DataFrame) -> str:
+    """A paragraph of Markdown on the errors and gains in `predictions`, and profiling time."""
     sentences = []
     for kind, own in errors(predicted).groupby("kind"):
         median = own.set_index("method")["median_error"]
@@ -92,3 +100,52 @@ def reading(predicted: pd.DataFrame, profiles: pd.DataFrame) -> str:
         sentences.append(f"Left out: {counted(starved, 'slowdown')} too large to be measured.")
     longest = quantity(profiles["profiling_seconds"].max(), "s")
     return markdown_text(" ".join([*sentences, f"The slowest profile took {longest}."]))
+
+
+def prediction_chart(predicted: pd.DataFrame) -> alt.TopLevelMixin:
+    """A chart of `predictions` against the measured slowdowns, with each method's median error."""
+    data = predicted.dropna(subset="measured").rename(columns={OURS: "predicted"})
+    both = data[["measured", "predicted"]]
+    ends = [0.9 * both.min().min(), 1.1 * both.max().max()]
+    scale = alt.Scale(type="log", domain=ends, nice=False)
+    x = alt.X("measured:Q", title="measured slowdown (×)", scale=scale)
+    y = alt.Y("predicted:Q", title="predicted slowdown (×)", scale=scale)
+    exact = alt.Chart(pd.DataFrame({"measured": ends, "predicted": ends}))
+    shown = data[["pair", "workload", "kind", "measured", "predicted"]]
+    dots = alt.Chart(shown).mark_point(size=40, opacity=0.8)
+    scatter = alt.layer(
+        exact.mark_line(color="#888888", strokeWidth=1).encode(x=x, y=y),
+        dots.encode(x=x, y=y, tooltip=list(shown), **charts.series("kind", sorted(data["kind"]))),
+        width=280,
+        height=280,
+    )
+    bars = (
+        alt.Chart(errors(predicted), width=200)
+        .mark_bar()
+        .encode(
+            x=alt.X("median_error:Q", title="median error").axis(format="%"),
+            y=alt.Y("method:N", title=None, sort=list(METHODS)),
+            yOffset="kind:N",
+            color=charts.series("kind", sorted(data["kind"]))["color"],
+        )
+    )
+    title = charts.title("Predicted against measured", data, "a point for each job of each pair")
+    return alt.hconcat(scatter, bars, title=title)
+
+
+def profiles_chart(profiles: dict[str, Profile]) -> alt.TopLevelMixin:
+    """Heat maps of what each of the named profiles suffers from and presses on."""
+    data = by_resource(profiles)
+    x = alt.X("resource:N", title=None, sort=PROFILED).scale(domain=PROFILED)
+    base = alt.Chart(data, width=alt.Step(34)).encode(
+        x=x.axis(labelAngle=-40), y=alt.Y("name:N", title=None).scale(domain=list(profiles))
+    )
+    suffers = base.mark_rect().encode(
+        color=alt.Color("suffers:Q", title="suffers (×)").scale(type="log")
+    )
+    presses = base.mark_rect().encode(
+        color=alt.Color("presses:Q").scale(domain=[0, 1]).legend(format="%"),
+        y=alt.Y("name:N", axis=None).scale(domain=list(profiles)),
+    )
+    title = charts.title("Each workload beside each stressor", data, "blank: it was shut out")
+    return alt.hconcat(suffers, presses, title=title).resolve_scale(color="independent")

@@ -8,10 +8,9 @@ import pytest
 
 from gpunb.cuda.compiler import source_text
 from gpunb.device import Device, resolve_device
-from gpunb.experiments.interference.kernels import disassembly, launching, nsight
-from gpunb.experiments.interference.kernels.launching import ENDLESS, Launcher
-from gpunb.experiments.interference.kernels.reference import expected_target
-from gpunb.experiments.interference.kernels.stress import SOURCE, Sizes, Stress
+from gpunb.experiments.interference.gpu import disassembly, nsight, stress
+from gpunb.experiments.interference.gpu.stress import ENDLESS, SOURCE, Launcher, Sizes, Stress
+from gpunb.experiments.interference.reference import expected_target
 
 KERNELS = list(disassembly.CLAIMS)
 needs_nvdisasm = pytest.mark.skipif(not disassembly.find_disassembler(), reason="no nvdisasm")
@@ -63,7 +62,7 @@ def test_kernels_that_do_something_else_are_caught(tmp_path):
 )
 def test_a_missing_round_would_change_the_result(name):
     source = np.random.default_rng(0).integers(0, 2**32, 4 * 101, np.uint32)
-    one, two = (expected_target(Stress(name, 2, 32), source, rounds) for rounds in (1, 2))
+    one, two = (expected_target(name, 2, 32, source, rounds) for rounds in (1, 2))
     assert one.dtype == np.uint32 and one.shape == (64,) and (one != two).mean() > 0.9
 
 
@@ -100,7 +99,7 @@ def test_counters_are_read_and_the_clocks_are_left_alone(ncu):
         '"0","sleep","Metrics","sm__inst_issued.avg.per_cycle_active","inst/cycle","3.99"\n'
         '"0","sleep","Metrics","lts__t_sector_hit_rate.pct","%","n/a"\n'
     )
-    (row,) = nsight.collect(LAUNCHES, Device("gpu", "Card")).to_dict("records")
+    (row,) = nsight.collect_counters(LAUNCHES, Device("gpu", "Card")).to_dict("records")
     assert (row["job"], row["dram_bytes_per_second"], row["ipc"]) == ("a", 1234567.5, 3.99)
     assert np.isnan(row["l2_hit_percent"])
     assert "'--clock-control', 'none'" in called.read_text()
@@ -119,7 +118,7 @@ def test_missing_counters_are_explained(ncu, log, cause):
     if log is not None:
         ncu(log)
     with pytest.raises(nsight.NoCounters, match=cause):
-        nsight.collect(LAUNCHES, Device("gpu", "Card"))
+        nsight.collect_counters(LAUNCHES, Device("gpu", "Card"))
 
 
 def test_the_profiled_process_can_be_started():
@@ -147,7 +146,7 @@ def test_kernels_match_numpy(name, blocks, threads, quads):
 def test_two_blocks_fill_an_sm_and_the_time_limit_ends_them(name):
     card = resolve_device("gpu")
     sizes = Sizes.of(card)
-    assert launching.kernel(name).num_regs * sizes.threads_per_sm <= 2**16
+    assert stress.kernel(name).num_regs * sizes.threads_per_sm <= 2**16
     endless = Launcher(Stress(name, 1, sizes.half_an_sm, 2**16), sizes)
     endless.calibrate(card.xp.cuda.get_current_stream(), 0.002)
     (stamp,) = endless.stamps()
@@ -159,18 +158,18 @@ def test_an_interrupt_stops_a_kernel_before_its_limit():
     import cupy
 
     endless = launcher("fma_fp32_4", 7, 128)
-    with pytest.raises(KeyboardInterrupt), launching.leaving_the_gpu_free():
+    with pytest.raises(KeyboardInterrupt), stress.leaving_the_gpu_free():
         endless.start(cupy.cuda.get_current_stream(), rounds=ENDLESS)
         raise KeyboardInterrupt
     stamps = endless.stamps()
-    assert (stamps["end"] - stamps["start"] < launching.TIME_LIMIT / 2 * 1e9).all()
+    assert (stamps["end"] - stamps["start"] < stress.TIME_LIMIT / 2 * 1e9).all()
 
 
 @pytest.mark.gpu
 def test_counters_tell_arithmetic_from_sleep():
     launches = LAUNCHES.assign(kernel=["sleep", "multiply_fp32_4"], threads=512, rounds=100)
     try:
-        asleep, busy = nsight.collect(launches, resolve_device("gpu"))["fma_pipe_percent"]
+        asleep, busy = nsight.collect_counters(launches, resolve_device("gpu"))["fma_pipe_percent"]
     except nsight.NoCounters as reason:
         if "did not profile" in str(reason) and "==ERROR==" not in str(reason):
             raise

@@ -14,8 +14,7 @@ import pandas as pd
 
 from gpunb.device import Device, resolve_device
 from gpunb.display import one_line
-from gpunb.experiments.interference.kernels.launching import Launcher, leaving_the_gpu_free
-from gpunb.experiments.interference.kernels.stress import Sizes, Stress
+from gpunb.experiments.interference.gpu.stress import Launcher, Sizes, Stress, leaving_the_gpu_free
 
 METRICS = {
     "sm__inst_issued.avg.per_cycle_active": "ipc",
@@ -34,11 +33,15 @@ _TIMEOUT = 300
 
 
 class NoCounters(RuntimeError):
-    """The timings stand without them."""
+    """Nsight Compute gave no counters, for the reason in the message. The timings still hold."""
 
 
-def collect(launches: pd.DataFrame, card: Device) -> pd.DataFrame:
-    """A row for each launch. Twins are run once, and on the whole card even if they were split."""
+def collect_counters(launches: pd.DataFrame, card: Device) -> pd.DataFrame:
+    """Run each row of an experiment's table `launches` under `ncu`, and give a row of counters.
+
+    Each launch runs alone on the whole of `card`, even if the experiment split it, and with clocks
+    unlocked. Identical jobs run once. Raises `NoCounters` if `ncu` is missing or fails.
+    """
     if not (program := shutil.which("ncu")):
         raise NoCounters("Nsight Compute's `ncu` is not on PATH.")
     distinct = launches.drop_duplicates(["point", *_SHAPE]).reset_index(drop=True)

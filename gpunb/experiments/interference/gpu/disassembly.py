@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 
 from gpunb.cuda.compiler import compile_for
-from gpunb.experiments.interference.kernels.stress import SOURCE
+from gpunb.experiments.interference.gpu.stress import SOURCE
 
 _UNROLLED = 32
 _CUPY_FLAGS = ("-ftz=true",)
@@ -22,10 +22,10 @@ _MEMORY = re.compile(r"(LD|ST)[GLS]?(\.|$)")
 
 @dataclass(frozen=True)
 class Claim:
-    """Of one loop. It has no other access to memory than those claimed."""
+    """What a kernel's hot loop must consist of. It may not access memory in any other way."""
 
     opcodes: dict[str, int]  # a pattern, and how often it occurs
-    chains: int = 0  # of arithmetic, whose instructions must be most of the loop
+    chains: int = 0  # independent chains of arithmetic, which must make up most of the loop
 
 
 def _chains(opcode: str, count: int) -> Claim:
@@ -52,6 +52,7 @@ Instruction = tuple[str, str]  # opcode, operands
 
 
 def find_disassembler() -> str | None:
+    """The path of nvdisasm, or None if it is not installed."""
     with contextlib.suppress(ImportError):
         from cuda.pathfinder import find_nvidia_binary_utility
 
@@ -61,7 +62,10 @@ def find_disassembler() -> str | None:
 
 
 def disassemble(architecture: int, source: Path = SOURCE) -> str | None:
-    """None where nvdisasm is missing, or too old for this compiler's output."""
+    """The machine code of the stress kernels for an architecture such as 90, as text.
+
+    It is None where nvdisasm is missing, or too old for this compiler's output.
+    """
     if not (program := find_disassembler()):
         return None
     with tempfile.TemporaryDirectory() as folder:
@@ -72,7 +76,11 @@ def disassemble(architecture: int, source: Path = SOURCE) -> str | None:
 
 
 def check_claims(listing: str) -> pd.DataFrame:
-    """For each kernel, its loop that comes nearest to the claim, and whether the claim holds."""
+    """Check each stress kernel's hot loop in the text that `disassemble` gives.
+
+    The table has a row for each kernel, with the loop that comes nearest to its claim. `as_claimed`
+    says whether its instructions, independent chains and accesses to memory are the intended ones.
+    """
     parts = re.split(r"^\.text\.(\w+):$", listing, flags=re.MULTILINE)
     bodies = dict(zip(parts[1::2], parts[2::2], strict=True))
     rows = []

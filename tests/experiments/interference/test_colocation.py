@@ -14,14 +14,18 @@ import gpunb
 from gpunb.cuda import driver, probes
 from gpunb.device import resolve_device
 from gpunb.experiments.interference import Colocation, colocate, profile
-from gpunb.experiments.interference.colocation import Round
-from gpunb.experiments.interference.kernels.launching import Launcher
-from gpunb.experiments.interference.kernels.stress import Sizes, Stress
-from gpunb.experiments.interference.ratios import mean_ratio
-from gpunb.experiments.interference.running import partitions
-from gpunb.experiments.interference.running.lanes import shared_lanes, split_lanes, torch_modes
-from gpunb.experiments.interference.running.timeline import Calls, Timeline, calls_in_company
-from gpunb.experiments.interference.study.premises import sms_of
+from gpunb.experiments.interference.colocation import Round, mean_ratio
+from gpunb.experiments.interference.gpu import streams
+from gpunb.experiments.interference.gpu.streams import (
+    Calls,
+    Timeline,
+    calls_in_company,
+    shared_lanes,
+    split_lanes,
+    torch_modes,
+)
+from gpunb.experiments.interference.gpu.stress import Launcher, Sizes, Stress
+from gpunb.experiments.interference.study.runner import sms_of
 
 
 def timeline(*marks):
@@ -181,7 +185,7 @@ def test_a_split_asks_for_less_until_two_groups_fit(monkeypatch):
         return [size] * 2, min(2, arguments[1] // size), None
 
     monkeypatch.setattr(driver, "call", call)
-    assert [partitions._two_groups(0, sms) for sms in (66, 8, 3)] == [[64] * 2, [8] * 2, [8] * 2]
+    assert [streams._two_groups(0, sms) for sms in (66, 8, 3)] == [[64] * 2, [8] * 2, [8] * 2]
 
 
 def test_pytorchs_modes_follow_a_function_into_its_thread():

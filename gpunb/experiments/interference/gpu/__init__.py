@@ -1,0 +1,1 @@
+"""The stress kernels, the streams that jobs run on, and the tools that inspect the kernels."""
