@@ -6,7 +6,7 @@ import pytest
 
 import gpunb
 from gpunb.cuda.compiler import compile_for, source_text
-from gpunb.experiments.interference.kernels.disassembly import find_disassembler
+from gpunb.experiments.interference.gpu.disassembly import find_disassembler
 
 PACKAGE = Path(gpunb.__file__).parent
 SEARCH = PACKAGE / "experiments/retrieval/gpu/search.cu"

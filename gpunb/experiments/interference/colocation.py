@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from gpunb import display
 from gpunb.comparison.verdict import Estimate
 from gpunb.device import Device
+from gpunb.device.memory import held_gpu_memory, peak_gpu_memory
 from gpunb.device.selection import require_gpu
 from gpunb.display import byte_size, counted, quantity
 from gpunb.errors import InputError, real_number, require_functions, suggest
@@ -17,7 +18,6 @@ from gpunb.experiments.interference.gpu import streams
 from gpunb.experiments.interference.gpu.streams import HOST_BOUND, Calls, Lane, Tenant, keep_busy
 from gpunb.experiments.interference.gpu.stress import Sizes
 from gpunb.timing.gpu import Work
-from gpunb.timing.memory import held_gpu_memory, peak_gpu_memory
 
 JOBS = ("a", "b")
 SCOPE = "two streams of one process; separate processes take turns instead, unless MPS is on"

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpunb.device import Device
 from gpunb.device.arrays import to_card, to_host
-from gpunb.device.host import pytorch_has_gpu
+from gpunb.device.selection import pytorch_has_gpu
 from gpunb.experiments.retrieval.arguments import blocks_of, unit_rows
 from gpunb.experiments.retrieval.corpus import Corpus
 

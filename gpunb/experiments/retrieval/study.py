@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gpunb.device import Device, resolve_device
-from gpunb.device.memory import free_bytes
+from gpunb.device.memory import count_gpu_allocations, free_bytes
 from gpunb.display import byte_size, counted
 from gpunb.errors import InputError, real_number, whole_number
 from gpunb.experiments.retrieval.arguments import unit_rows
@@ -18,7 +18,6 @@ from gpunb.experiments.retrieval.peers import Search, has_faiss, has_pytorch, in
 from gpunb.experiments.retrieval.search import STAGES, Hits
 from gpunb.record import Run
 from gpunb.timing import Measurement
-from gpunb.timing.memory import count_gpu_allocations
 
 __all__ = ["Benchmark", "load_corpora", "mars_validation", "sizes_that_fit"]
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import gpunb
-from gpunb.app.summary.declared import Presenter
+from gpunb.app.summary.presenter import Presenter
 from gpunb.experiments.comparison_quality import present, study
 
 BOTH = ["gpunb", "U test"]

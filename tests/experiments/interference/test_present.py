@@ -4,7 +4,7 @@ import pytest
 
 import gpunb
 from gpunb import charts
-from gpunb.app.summary.declared import Presenter
+from gpunb.app.summary.presenter import Presenter
 from gpunb.experiments.interference.present import finding, findings, scoring, summarise
 from gpunb.experiments.interference.study import designs
 from gpunb.experiments.interference.study.designs import COVERED, QUEUED, SHARED

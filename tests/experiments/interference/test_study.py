@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-from gpunb.app.summary.declared import Presenter
-from gpunb.record.reference import recording_of
 
 import gpunb
 from gpunb import charts
+from gpunb.app.summary.presenter import Presenter
 from gpunb.device import resolve_device
 from gpunb.errors import InputError
 from gpunb.experiments.interference.gpu.disassembly import CLAIMS

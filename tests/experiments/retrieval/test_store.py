@@ -4,8 +4,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
+from gpunb.device.memory import held_gpu_memory
 from gpunb.experiments.retrieval import MemoryIndex, store
-from gpunb.timing.memory import held_gpu_memory
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from gpunb.record.reference import recording_of
 
 import gpunb
 from gpunb.experiments.scheduling import Gpu, present

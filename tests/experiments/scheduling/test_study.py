@@ -3,7 +3,6 @@ import json
 
 import pandas as pd
 import pytest
-from gpunb.app.summary.declared import Presenter
 
 import gpunb
 from gpunb.experiments.scheduling import simulate, study

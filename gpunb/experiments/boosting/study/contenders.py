@@ -18,7 +18,7 @@ from gpunb.experiments.boosting.settings import SKETCHES, checked_sketch
 from gpunb.experiments.boosting.study.workload import Workload
 from gpunb.experiments.boosting.training import EARLY_STOPPING
 from gpunb.presentation import OURS
-from gpunb.record.kernel import current_case
+from gpunb.record.jupyter import current_case
 
 Options = dict[str, Any]
 

@@ -15,6 +15,7 @@ from sklearn.metrics import f1_score
 
 from gpunb.comparison import Cost
 from gpunb.device import Device, resolve_device
+from gpunb.device.memory import peak_gpu_memory
 from gpunb.errors import InputError, whole_number
 from gpunb.experiments.boosting.data.dataset import MULTICLASS, MULTILABEL, REGRESSION, Dataset
 from gpunb.experiments.boosting.matrices import dense
@@ -22,7 +23,6 @@ from gpunb.experiments.boosting.settings import CAPPED, CONVERGED
 from gpunb.experiments.boosting.study.contenders import ENGINE, Contender, Fitted, Options
 from gpunb.experiments.boosting.study.workload import Workload
 from gpunb.files import runs_folder
-from gpunb.timing.memory import peak_gpu_memory
 
 _CURVE_POINTS = 40
 _PREDICTIONS = 5

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from gpunb.device import Device
-from gpunb.device.host import pytorch_has_gpu
+from gpunb.device.selection import pytorch_has_gpu
 from gpunb.errors import InputError, suggest
 from gpunb.experiments.interference.colocation import colocate
 from gpunb.experiments.interference.gpu.stress import Sizes

@@ -13,7 +13,7 @@ from gpunb.device import Device
 from gpunb.experiments.retrieval.realtime.checking import Answer, answer_of, sample_of
 from gpunb.experiments.retrieval.realtime.contenders import Contender
 from gpunb.experiments.retrieval.realtime.workload import LoopData, Point
-from gpunb.timing.collector import without_collector
+from gpunb.timing.sampling import without_collector
 
 WARM_UP_QUERIES = 20
 _MEMORY_SAMPLES = 11

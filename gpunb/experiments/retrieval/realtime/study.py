@@ -19,7 +19,7 @@ from gpunb.experiments.retrieval.realtime.workload import LoopData, Point, Workl
 from gpunb.experiments.retrieval.study import GRAPH_BUILDING_BYTES, OURS, MemoryNeed, choose_sizes
 from gpunb.record import Run
 from gpunb.timing import Measurement
-from gpunb.timing.collector import without_collector
+from gpunb.timing.sampling import without_collector
 
 __all__ = ["Study", "Workload", "ours_are_exact"]
 

@@ -21,7 +21,7 @@ from gpunb.cuda.structs import struct_type
 from gpunb.device import Device
 from gpunb.experiments.scheduling.gpu_spec import WARP, Gpu
 from gpunb.experiments.scheduling.scenario import Kernel, read_scenario
-from gpunb.timing.collector import without_collector
+from gpunb.timing.sampling import without_collector
 
 SOURCE = Path(__file__).with_name("probe.cu")
 STAMP = struct_type("Stamp", SOURCE)
