@@ -1,6 +1,6 @@
 """GPU experiments as notebooks: time, record and chart them."""
 
-from gpunb import charts, compat
+from gpunb import charts, comparison, compat, device, timing  # noqa: F401 (compat acts on import)
 from gpunb.comparison import Comparison, Cost, Sweep, compare, compare_samples, sweep
 from gpunb.device import DeviceInfo, device_info
 from gpunb.errors import CheckFailed, DeviceError, InputError
@@ -27,6 +27,8 @@ __all__ = [
     "charts",
     "compare",
     "compare_samples",
+    "comparison",
+    "device",
     "device_info",
     "float32_rate",
     "load_ipython_extension",
@@ -36,6 +38,5 @@ __all__ = [
     "recording_of",
     "start_run",
     "sweep",
+    "timing",
 ]
-
-compat.install()

@@ -127,14 +127,15 @@ def series(field: str, names: Iterable[str]) -> dict[str, Any]:
 
 
 def lines(
-    base: "alt.Chart", field: str, names: Iterable[str], title: "alt.Title", size: int = 60
+    base: "alt.Chart", field: str, names: Iterable[str], title: "alt.Title", **points: Any
 ) -> Any:
-    """A line with hollow points for each value of `field`, on a chart whose x and y are encoded."""
+    """A line with points for each value of `field`, on a chart whose x and y are encoded."""
     import altair as alt
 
     encodings = series(field, names)
     line = base.mark_line().encode(color=encodings["color"])
-    return alt.layer(line, base.mark_point(size=size, opacity=1).encode(**encodings), title=title)
+    dots = base.mark_point(**{"size": 60, "opacity": 1} | points).encode(**encodings)
+    return alt.layer(line, dots, title=title)
 
 
 def size_axis(field: str, sizes: Iterable[float], title: str) -> "alt.X":

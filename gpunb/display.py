@@ -87,7 +87,17 @@ def numbered(label: str, texts: Iterable[str]) -> dict[str, str]:
 
 
 def markdown_text(text: object) -> str:
-    """`text` on one line, with nothing in it that Markdown, HTML, MathJax or GitHub acts on."""
+    """Put text on one line, with nothing in it that Markdown, HTML, MathJax or GitHub acts on.
+
+    Args:
+        text: Anything, such as a name from a stranger's record.
+
+    Returns:
+        Markdown that shows the text as it is.
+
+    Example:
+        >>> markdown_text("*not bold*")
+    """
     joined = _GITHUB_ACTS_ON.sub("\\g<0>\u2060", one_line(text))
     return _MARKUP.sub(lambda mark: f"&#{ord(mark[0])};", joined)
 

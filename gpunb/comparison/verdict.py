@@ -185,6 +185,12 @@ class Comparison(display.Described):
             data: How much data there was and its unit, such as (8, "runs a side").
             sides: The base's measurement and the new one.
             warnings: Reasons to doubt the verdict.
+
+        Returns:
+            The comparison, with its verdict, interval and reason.
+
+        Example:
+            >>> Comparison.of(estimate, (0.005, 0.01), (8, "runs a side"), (base, new), [])
         """
         margin, alpha = rule
         reason = explain(estimate, margin, alpha, *data)

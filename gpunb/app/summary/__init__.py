@@ -15,7 +15,7 @@ from gpunb.display import counted, markdown_text
 from gpunb.files import runs_folder
 from gpunb.record import Runs, load_runs
 
-__all__ = ["check_counts", "first_tables", "gather", "sections"]
+__all__ = ["check_counts", "first_tables", "gather", "markdown_text", "sections"]
 
 # Drawing takes a fifth of a second a chart, so these bound its time however many runs there are.
 MOST_CHARTS = 60

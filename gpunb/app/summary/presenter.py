@@ -74,7 +74,7 @@ class Presenter:
         first = self._runs.records[0]
         if not _installed():
             self.notes.append("gpunb is not installed, so its charts are plain. Use pip install.")
-        for entry_point in _installed().get(first["experiment"], ()):
+        for entry_point in (each for each in _installed() if each.name == first["experiment"]):
             declared: Presentation = entry_point.load()
             own = [
                 record
@@ -98,8 +98,5 @@ class Presenter:
 
 
 @functools.cache
-def _installed() -> dict[str, list[EntryPoint]]:
-    found: dict[str, list[EntryPoint]] = {}
-    for entry_point in entry_points(group=PRESENTATIONS):
-        found.setdefault(entry_point.name, []).append(entry_point)
-    return found
+def _installed() -> list[EntryPoint]:
+    return list(entry_points(group=PRESENTATIONS))

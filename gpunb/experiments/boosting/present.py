@@ -1,10 +1,7 @@
-"""The headline, tables, charts and closing sentences of boosting runs.
-
-Nothing is measured here, and scikit-learn is not imported, so that a summary starts quickly.
-"""
+"""The headline, tables, charts and closing sentences of boosting runs."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import altair as alt
 import numpy as np
@@ -14,6 +11,7 @@ from gpunb import charts
 from gpunb.display import byte_size, counted, markdown_text, quantity
 from gpunb.experiments.boosting.data.dataset import REGRESSION
 from gpunb.experiments.boosting.settings import CAPPED, CONVERGED, SKETCHES
+from gpunb.experiments.boosting.study.trial import Choice
 from gpunb.presentation import (
     OURS,
     Headline,
@@ -24,11 +22,6 @@ from gpunb.presentation import (
 )
 from gpunb.record import Runs
 from gpunb.record.format import Record
-
-if TYPE_CHECKING:
-    from gpunb.experiments.boosting.study.trial import Choice
-
-__all__ = ["against_peers", "fold_table", "learning_chart", "loss_time_charts", "reading"]
 
 METHOD = ["library", "sketch", "k", "limit", "status"]
 _FIGURES = ["test_loss", "valid_loss", "fit_seconds", "predict_seconds", "executed", "kept"]
@@ -331,7 +324,7 @@ def _loss_name(fits: pd.DataFrame) -> str:
 
 
 def reading(
-    fits: pd.DataFrame, choice: "Choice", constant_loss: float, parameters: dict[str, Any]
+    fits: pd.DataFrame, choice: Choice, constant_loss: float, parameters: dict[str, Any]
 ) -> str:
     """Sum up one run in Markdown: each fit, the peer's speed, and which sketch to use.
 

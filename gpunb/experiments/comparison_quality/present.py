@@ -12,8 +12,6 @@ from gpunb.experiments.comparison_quality.study import on_changed, on_unchanged
 from gpunb.presentation import OURS, Headline, Presentation, entries_named
 from gpunb.record import Runs
 
-__all__ = ["as_percent", "live_chart", "live_reading", "stored_reading", "trade_off_chart"]
-
 RATES = ("false_alarms", "same", "ambiguous", "detection", "false_same", "reversals", "coverage")
 
 

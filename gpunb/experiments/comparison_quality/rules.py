@@ -14,11 +14,11 @@ import numpy as np
 from gpunb.comparison.stored import Process, estimate_change, mean_clock
 from gpunb.comparison.verdict import AMBIGUOUS, CONFIDENCE, FAST, MARGIN, SAME, SLOW
 from gpunb.errors import InputError, suggest
+from gpunb.presentation import OURS
 from gpunb.timing import sampling
 
 T = TypeVar("T")
 
-OURS = "gpunb"
 _NEAR = 0.005  # Within this fraction, NVBench's robust rule takes two times for alike.
 Decision = tuple[str, tuple[float, float] | None]  # the verdict, and the ratio's interval if any
 

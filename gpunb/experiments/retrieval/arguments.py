@@ -18,13 +18,13 @@ from gpunb.errors import InputError, real_number, suggest, whole_number
 from gpunb.experiments.retrieval.graph import PHASES
 from gpunb.experiments.retrieval.layout import MOST_MODALITIES, MOST_ROWS, NO_EPISODE, ROW, ids_of
 from gpunb.experiments.retrieval.metadata import Label
+from gpunb.inputs.tables import LATEST_LIKELY_TIME
 
 _VALUES_PER_BLOCK = 2**23
 
 MODALITIES = {"text": 0, "audio": 1, "image": 2}
 ANY_MODALITY = 2**MOST_MODALITIES - 1
 LATEST_TIME = 1e18
-_LATEST_LIKELY_TIME = 1e11
 
 Facts = tuple[float, float, int, Label | None]  # timestamp, importance, modality, episode
 
@@ -180,7 +180,7 @@ def plain_memory(timestamp: Any, importance: Any, modality: Any, episode: Any) -
         and type(importance) in _PLAIN_NUMBERS
         and (modality is None or type(modality) in _PLAIN_LABELS)
         and (episode is None or type(episode) in _PLAIN_LABELS)
-        and -LATEST_TIME <= timestamp <= _LATEST_LIKELY_TIME
+        and -LATEST_TIME <= timestamp <= LATEST_LIKELY_TIME
         and 0 <= importance <= 1e30
         and modality in _PLAIN_MODALITIES
     ):
@@ -247,7 +247,7 @@ def timestamps(values: Any, count: int) -> np.ndarray:
     if column.dtype == object and any(isinstance(value, datetime.datetime) for value in column):
         column = np.array([_unix_seconds(value) for value in column])
     seconds = _within("timestamp", column, -LATEST_TIME, LATEST_TIME, "Unix seconds or a datetime")
-    if count and seconds.max() > _LATEST_LIKELY_TIME:
+    if count and seconds.max() > LATEST_LIKELY_TIME:
         warnings.warn(
             "Timestamps are in seconds, but these look like milliseconds or finer.", stacklevel=4
         )

@@ -13,10 +13,6 @@ from gpunb.experiments.retrieval.study import OURS, RECALL_NOTE
 from gpunb.presentation import Headline, Presentation, best_table, entries_named, timed_headline
 from gpunb.record import Runs
 
-__all__ = [
-    "beside_mars", "latency_chart", "latency_table", "mars_footnote", "reading", "stage_chart",
-]  # fmt: skip
-
 _WORKLOAD = ["dataset", "dim", "k"]
 _MOST_BARS = 20
 _SIZE_TITLE = "memories (count)"
@@ -54,18 +50,15 @@ def latency_chart(
     With the card's `bytes_per_second`, dashed lines show the time to read every memory once.
     """
     data = _microseconds(latency, "contender")
-    names = data["contender"].tolist()
+    names = sorted(data["contender"], key=lambda name: not name.startswith(OURS))
     x = charts.size_axis("n", data["n"], _SIZE_TITLE)
     y = alt.Y("time:Q", title="p50 latency (µs)").scale(type="log", nice=False, padding=12)
-    series = charts.series("contender", sorted(names, key=lambda name: not name.startswith(OURS)))
     base = alt.Chart(data).encode(x=x, y=y)
-    layers = [
-        base.mark_line().encode(color=series["color"]),
-        base.mark_point(filled=True, size=55, opacity=1).encode(**series),
-    ]
-    if bytes_per_second:
-        layers.append(_limits(data, x, y, latency["dim"].iloc[0] / bytes_per_second * 1e6))
-    return alt.layer(*layers, title=charts.title(title, latency, _workload(latency)))
+    heading = charts.title(title, latency, _workload(latency))
+    chart = charts.lines(base, "contender", names, heading, size=55, filled=True)
+    if not bytes_per_second:
+        return chart
+    return chart.add_layers(_limits(data, x, y, latency["dim"].iloc[0] / bytes_per_second * 1e6))
 
 
 def _limits(data: pd.DataFrame, x: alt.X, y: alt.Y, time_of_codes: float) -> alt.Chart:

@@ -16,12 +16,12 @@ from gpunb.experiments.retrieval.corpus import Corpus, checked_sizes, load_corpo
 from gpunb.experiments.retrieval.index import MemoryIndex
 from gpunb.experiments.retrieval.peers import Search, has_faiss, has_pytorch, installed_peers
 from gpunb.experiments.retrieval.search import STAGES, Hits
+from gpunb.presentation import OURS
 from gpunb.record import Run
 from gpunb.timing import Measurement
 
 __all__ = ["Benchmark", "load_corpora", "mars_validation", "sizes_that_fit"]
 
-OURS = "gpunb"
 _WARM_UP_QUERIES = 10
 
 GRAPH_BUILDING_BYTES = 1000  # on the host, for each memory

@@ -19,16 +19,6 @@ from gpunb.experiments.scheduling.study.traces import MINE, Case, cases_in
 from gpunb.presentation import Headline, Presentation, best_table, entries_named, scored_headline
 from gpunb.record import Runs
 
-__all__ = [
-    "PRESENTATION",
-    "answer",
-    "answers",
-    "index_chart",
-    "timeline",
-    "trial_chart",
-    "trial_reading",
-]
-
 AGREES, EXPLAINED, UNEXPLAINED = "agrees", "differs, explained", "differs, unexplained"
 # Times are drawn to this fraction of the whole, so that blocks that ran together make one bar.
 _STEPS = 400

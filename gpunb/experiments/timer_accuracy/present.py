@@ -10,8 +10,6 @@ from gpunb.display import markdown_text
 from gpunb.presentation import OURS, Headline, Presentation, best_table, scored_headline
 from gpunb.record import Runs
 
-__all__ = ["PRESENTATION", "cupti_chart", "cupti_errors", "reading", "spin_chart", "spin_errors"]
-
 TOLERANCE = 1.5  # µs
 RELATIVE_TOLERANCE = 0.02
 _GREY = "#E4E4E4"

@@ -13,8 +13,6 @@ from gpunb.device.selection import pytorch_has_gpu
 from gpunb.timing import Measurement
 from gpunb.timing.gpu import GpuTimer, Work
 
-__all__ = ["cupti_times", "has_pytorch", "other_timers", "pytorch_workloads", "spinner"]
-
 _PROFILED_CALLS = 100
 
 

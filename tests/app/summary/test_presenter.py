@@ -36,7 +36,7 @@ def declare(monkeypatch):
     """Gives runs of "mine", which has that presentation, and of another experiment."""
 
     def with_presentation(load):
-        installed = {"mine": [types.SimpleNamespace(load=load)]}
+        installed = [types.SimpleNamespace(name="mine", load=load)]
         monkeypatch.setattr(presenter, "_installed", lambda: installed)
         records = []
         for name in ("mine", "other"):

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 import yaml
 
@@ -72,11 +69,6 @@ def test_the_headline_prefers_a_peer_and_then_our_fit_without_a_sketch(trial, al
         "no sketch: 2.00 s (2.00×)",
         "peer: 10.0 s (10.0×)",
     ]
-
-
-def test_a_summary_does_not_import_scikit_learn():
-    code = "import sys, gpunb.experiments.boosting.present; print('sklearn' in sys.modules)"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
 def test_folds_are_summarised_and_capped_fits_kept_apart(

@@ -9,15 +9,3 @@ from gpunb.experiments.boosting.study.trial import (
     run_trial,
 )
 from gpunb.experiments.boosting.study.workload import load_workload
-
-__all__ = [
-    "ENGINE",
-    "choose",
-    "constant_loss",
-    "load_workload",
-    "loss_is_confirmed",
-    "matches_reference",
-    "peers",
-    "run_trial",
-    "sketches_in",
-]

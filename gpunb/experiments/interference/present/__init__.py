@@ -26,20 +26,6 @@ from gpunb.presentation import Headline, Presentation, scored_headline
 from gpunb.record import Runs
 from gpunb.record.format import Record
 
-__all__ = [
-    "PRESENTATION",
-    "describe_trial",
-    "finding",
-    "gains",
-    "prediction_chart",
-    "predictions",
-    "profiles_chart",
-    "profiles_in",
-    "study_chart",
-    "summarise",
-    "with_slowdowns",
-]
-
 _MOST_RUNS = 4  # that are compared; each takes most of a second
 _TABLES_BY_AXIS = {"study": TABLES, "zoo": ("profiles", "pairs")}
 

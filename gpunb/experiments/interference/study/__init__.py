@@ -11,18 +11,3 @@ from gpunb.experiments.interference.study.zoo import (
     profile_each,
     workloads_of,
 )
-
-__all__ = [
-    "TABLES",
-    "NoCounters",
-    "Runner",
-    "Workload",
-    "check_claims",
-    "check_zoo",
-    "chosen",
-    "collect_counters",
-    "disassemble",
-    "measure_pairs",
-    "profile_each",
-    "workloads_of",
-]

@@ -29,7 +29,8 @@ struct Batch {
   u64* marks;    // [query * tiles + tile]
   i64* tables;   // in host memory: [(query * COLUMNS + column) * k + position]
   int* matches;  // in host memory
-  int count, groups;
+  int count;
+  int groups;
 };
 
 struct __align__(16) Weighted {

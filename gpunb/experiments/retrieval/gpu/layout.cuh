@@ -28,14 +28,17 @@ struct __align__(16) Item {
 };
 
 struct __align__(16) Row {
-  double timestamp, importance;
+  double timestamp;
+  double importance;
   u64 tag;
-  int episode, modality;
+  int episode;
+  int modality;
 };
 
 // vector = scale * codes + something no longer than `error`
 struct __align__(8) Rounding {
-  float scale, error;
+  float scale;
+  float error;
 };
 
 struct __align__(16) Span {
@@ -83,12 +86,21 @@ struct Memory {
 };
 
 struct Request {
-  double now, decay, log_common_weight, log_hop_factor, log_own_factor;
+  double now;
+  double decay;
+  double log_common_weight;
+  double log_hop_factor;
+  double log_own_factor;
   i64 first_member;  // of the episode, if there is one
   float inverse_norm;
   int count;  // of the rows, or of the episode's members
-  int modality_mask, episode, weighs_importance, hops;
-  int k, offset;  // this launch finds matches offset .. offset + k
-  int keep_keys, exceeds_l2;
+  int modality_mask;
+  int episode;
+  int weighs_importance;
+  int hops;
+  int k;
+  int offset;  // this launch finds matches offset .. offset + k
+  int keep_keys;
+  int exceeds_l2;
   int stamp;  // nonzero on a search's last launch
 };

@@ -8,7 +8,10 @@ struct Change {
   const i64* journal;   // in host memory
   const float* vector;  // in host memory
   volatile i64* done;   // in host memory
-  int rows_end, spans_end, neighbours_end, members_end;
+  int rows_end;
+  int spans_end;
+  int neighbours_end;
+  int members_end;
   int row;  // that takes the vector; negative for none
   int stamp;
 };
@@ -36,7 +39,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 struct Block {
   const float* vectors;  // [i * dim + column]
   const i64* rows;
-  int count, dim;
+  int count;
+  int dim;
 };
 
 // A warp for each vector. A lane encodes only the values that it has stored itself.

@@ -15,12 +15,6 @@ from gpunb.experiments.retrieval.study import OURS
 from gpunb.presentation import Headline, Presentation
 from gpunb.record import Run, Runs
 
-__all__ = [
-    "footprint_table", "graph_chart", "growth_table", "quality_table", "reading", "size_chart",
-    "speed_chart", "speed_table", "tail_chart", "timeline", "timing_table", "varies_graph",
-    "varies_waiting", "verdict_table", "waiting_chart",
-]  # fmt: skip
-
 _MOST_JUDGED = 50  # runs
 
 _LABEL_COLUMNS = ["workload", "n", "scope", "wait", "keepalive", "graph", "hops", "contender"]
@@ -278,9 +272,8 @@ def tail_chart(queries: pd.DataFrame) -> alt.TopLevelMixin:
     x = alt.X("one_in:Q", title="percentile", axis=axis).scale(type="log", nice=False, padding=20)
     title = charts.title("The tail, as far as the sample supports it", loops, *_setting(loops))
     base = alt.Chart(data).encode(x=x, y=_log_time("time"))
-    series = charts.series("contender", loops["contender"])
-    line, points = base.mark_line().encode(color=series["color"]), base.mark_point(opacity=1)
-    return alt.layer(line, points.encode(**series), *_budget_line(loops), title=title)
+    lines = charts.lines(base, "contender", loops["contender"], title, size=30)
+    return lines.add_layers(*_budget_line(loops))
 
 
 def size_chart(queries: pd.DataFrame, bytes_per_second: float | None) -> alt.TopLevelMixin:

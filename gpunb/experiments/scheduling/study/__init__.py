@@ -7,5 +7,3 @@ trace of the user's own scenario.
 from gpunb.experiments.scheduling.study.questions import QUESTIONS, chosen
 from gpunb.experiments.scheduling.study.random_scenarios import run_trial
 from gpunb.experiments.scheduling.study.traces import MINE, cases_in, trace_into
-
-__all__ = ["MINE", "QUESTIONS", "cases_in", "chosen", "run_trial", "trace_into"]
