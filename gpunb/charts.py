@@ -127,14 +127,19 @@ def series(field: str, names: Iterable[str]) -> dict[str, Any]:
 
 
 def lines(
-    base: "alt.Chart", field: str, names: Iterable[str], title: "alt.Title", **points: Any
+    base: "alt.Chart",
+    field: str,
+    names: Iterable[str],
+    title: "alt.Title",
+    size: int = 60,
+    filled: bool = False,
 ) -> Any:
     """A line with points for each value of `field`, on a chart whose x and y are encoded."""
     import altair as alt
 
     encodings = series(field, names)
     line = base.mark_line().encode(color=encodings["color"])
-    dots = base.mark_point(**{"size": 60, "opacity": 1} | points).encode(**encodings)
+    dots = base.mark_point(size=size, opacity=1, filled=filled).encode(**encodings)
     return alt.layer(line, dots, title=title)
 
 
