@@ -15,6 +15,14 @@ class DeviceError(InputError):
     """The device that was asked for cannot be used."""
 
 
+class CellsOutdated(InputError):
+    """A run cannot finish until some cells have run again. The message names them."""
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback, which would bury the instruction."""
+        return str(self).splitlines()
+
+
 class CheckFailed(AssertionError):
     """A run's check was false. Its record has been saved."""
 

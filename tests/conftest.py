@@ -1,6 +1,8 @@
 import json
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import nbformat
@@ -141,5 +143,60 @@ def run_notebook(tmp_path):
                 request_save_on_cell_execute=False,
             )
         return executed
+
+    return run
+
+
+class LiveKernel:
+    """A kernel with a person at it. A cell's id is sent along, as JupyterLab does, if `has_ids`."""
+
+    def __init__(self, folder):
+        from jupyter_client.manager import start_new_kernel
+
+        self.has_ids = True
+        self._manager, self._client = start_new_kernel(cwd=str(folder))
+
+    def run(self, source, cell_id=None, *, may_fail=False, interrupt=False, **metadata):
+        """Returns what the cell shows, as text. With `interrupt`, it is stopped once it prints."""
+        content = {"code": source, "silent": False, "store_history": True, "allow_stdin": True}
+        metadata |= {"cellId": cell_id or source} if self.has_ids else {}
+        request = self._client.session.msg(
+            "execute_request", content | {"stop_on_error": False}, metadata=metadata
+        )
+        self._client.shell_channel.send(request)
+        shown = []
+        while (message := self._client.get_iopub_msg(timeout=120)) is not None:
+            output = message["content"]
+            if message["parent_header"].get("msg_id") != request["header"]["msg_id"]:
+                continue
+            if output.get("execution_state") == "idle":
+                break
+            assert may_fail or interrupt or "traceback" not in output, "\n".join(
+                output["traceback"]
+            )
+            shown += [output.get("text", ""), output.get("data", {}).get("text/plain", "")]
+            shown += output.get("traceback", [])
+            if interrupt and output.get("text"):
+                self._manager.interrupt_kernel()
+        return "\n".join(filter(None, shown))
+
+    def close(self):
+        self._client.stop_channels()
+        self._manager.shutdown_kernel(now=True)
+
+
+@pytest.fixture
+def live_kernel(tmp_path, runs_folder):
+    kernel = LiveKernel(tmp_path)
+    kernel.run("import gpunb; gpunb.charts.can_draw = lambda: False")  # Pictures are slow.
+    yield kernel
+    kernel.close()
+
+
+@pytest.fixture
+def command():
+    def run(*arguments, module="gpunb", **options):
+        argv = [sys.executable, "-m", module, *map(str, arguments)]
+        return subprocess.run(argv, capture_output=True, text=True, timeout=300, **options)
 
     return run

@@ -63,6 +63,7 @@ _validate = fastjsonschema.compile(
         {
             "variant": _TEXT_OR_NONE,
             "case_source": _TEXT_OR_NONE,
+            "continues": _list(_TEXT),
             "cells": {"type": ["array", "null"], "items": _TEXT},
         },
         run_id=_TEXT,

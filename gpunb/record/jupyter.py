@@ -1,24 +1,62 @@
 """What a run can learn from, and leave in, the Jupyter kernel that it lives in."""
 
 import ast
+import contextlib
 import hashlib
 import json
 import os
+import re
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from gpunb.files import CASE_VARIABLE
 
 # papermill heads the cell that it injects with this, and so do our parameters cells.
-_PARAMETERS_HEADING = "# Parameters"
+PARAMETERS_HEADING = "# Parameters"
+_RUNNERS = re.compile("^(jupyter-)?(papermill|nbconvert|execute)$")
 _CONVERSIONS = {"int", "float", "list", "range", "tuple"}
 
 
 def shell() -> Any:
     ipython = sys.modules.get("IPython")
     return ipython.get_ipython() if ipython else None
+
+
+def running_cell() -> tuple[str, str | None]:
+    """Its source, and its id if the front end gives one."""
+    metadata = _request().get("metadata", {})
+    cell_id = metadata.get("cellId") or metadata.get("colab", {}).get("cell_id")
+    history = shell().history_manager.input_hist_raw if shell() else [""]
+    return _request().get("content", {}).get("code", history[-1]), cell_id
+
+
+def deleted_cells() -> list[str]:
+    """The ids of those that JupyterLab has deleted since it last ran one."""
+    return list(_request().get("metadata", {}).get("deletedCells", ()))
+
+
+def has_keyboard() -> bool:
+    """Whether a person may be there. Programs that run notebooks allow no input."""
+    return bool(_request().get("content", {}).get("allow_stdin", True))
+
+
+def is_one_pass() -> bool:
+    """Whether no cell can run twice, as in a script, a terminal or a batch."""
+    if not shell() or current_case() or type(shell()).__name__ == "TerminalInteractiveShell":
+        return True
+    with contextlib.suppress(psutil.Error):
+        starter = psutil.Process(os.getppid()).cmdline()[:3]
+        return not has_keyboard() and any(_RUNNERS.search(Path(word).name) for word in starter)
+    return False
+
+
+def _request() -> dict[str, Any]:
+    """The message that asked for the running cell."""
+    kernel = getattr(shell(), "kernel", None)
+    return kernel.get_parent() if hasattr(kernel, "get_parent") else {}  # type: ignore[union-attr]
 
 
 def current_case() -> dict[str, Any]:
@@ -53,19 +91,12 @@ def parameters_in_effect() -> dict[str, Any]:
     return {name: shell().user_ns[name] for name in names if name in shell().user_ns}
 
 
-def watch_parameters() -> Callable[[], bool]:
-    """Gives a test of whether the parameters cell has since been run again with other values."""
-    values = {} if current_case() else parameters_in_effect()
-    if not values:
-        return lambda: False
-    history = shell().history_manager.input_hist_raw
-    start, names, before = len(history), set(values), repr(values)
-
-    def changed() -> bool:
-        again = any(set(parameter_names([cell])) == names for cell in history[start:])
-        return again and repr(parameters_in_effect()) != before
-
-    return changed
+def sets_parameters(source: str, names: set[str]) -> bool:
+    """Whether it is the cell that set those parameters, perhaps with some added or removed."""
+    assigned = set(parameter_names([source]))
+    if source.startswith(PARAMETERS_HEADING):
+        return bool(assigned & names)
+    return bool(names) and assigned >= names
 
 
 def parameter_names(cells: list[str]) -> list[str]:
@@ -83,7 +114,7 @@ def parameter_names(cells: list[str]) -> list[str]:
         except (SyntaxError, ValueError):
             continue
         names = [name for statement in statements for name in assigned_names(statement)]
-        if source.startswith(_PARAMETERS_HEADING):
+        if source.startswith(PARAMETERS_HEADING):
             headed += before + names if set(names) & set(before) else names
         elif not first_plain and all(map(_assigns_plain_value, statements)):
             first_plain = names
@@ -97,19 +128,6 @@ def assigned_names(statement: ast.stmt) -> list[str]:
     targets = statement.targets if isinstance(statement, ast.Assign) else [statement.target]
     nodes = [node for target in targets for node in ast.walk(target)]
     return [n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]
-
-
-def watch_for_interrupts(on_interrupt: Callable[[], None]) -> Callable[[], None]:
-    """Calls `on_interrupt` whenever a cell is interrupted. Returns the way to stop watching."""
-    if not shell():
-        return lambda: None
-
-    def after_cell(result: Any) -> None:
-        if isinstance(getattr(result, "error_in_exec", None), KeyboardInterrupt):
-            on_interrupt()
-
-    shell().events.register("post_run_cell", after_cell)
-    return lambda: shell().events.unregister("post_run_cell", after_cell)
 
 
 def embed(bundle: dict[str, str]) -> None:

@@ -25,32 +25,38 @@ from gpunb.record.code_hash import (
 from gpunb.record.jupyter import note_use
 
 
-def describe_subject(subject: Any) -> list[dict[str, Any]]:
-    """One description for each module, function, class, path or plain label."""
-    if subject is None:
-        return []
+def parts_of(subject: Any) -> list[Any]:
+    """Each module, function, class, kernel, path or plain label in it."""
     if isinstance(subject, list | tuple):
-        return [description for part in subject for description in describe_subject(part)]
+        return [each for part in subject for each in parts_of(part)]
     if isinstance(subject, functools.partial):
-        return describe_subject(subject.func)
+        return parts_of(subject.func)
+    return [] if subject is None else [subject]
+
+
+def describe_part(subject: Any, with_revision: bool = True) -> dict[str, Any]:
     if isinstance(subject, os.PathLike) or (isinstance(subject, str) and _is_path(subject)):
         path = as_path(subject).resolve()
         note_use("code", str(path))
-        return [_describe_path(path.name, path if path.is_dir() else existing_file(path))]
+        return _describe_path(
+            path.name, path if path.is_dir() else existing_file(path), with_revision
+        )
     if isinstance(subject, str):
-        return [_description(subject)]
+        return _description(subject)
     if inspect.ismodule(subject) and getattr(subject, "__file__", None):
         file = Path(inspect.getfile(subject))
         note_use("package", subject.__name__)
-        return [_describe_path(subject.__name__, file.parent if file.stem == "__init__" else file)]
+        return _describe_path(
+            subject.__name__, file.parent if file.stem == "__init__" else file, with_revision
+        )
     name = getattr(subject, "__name__", None) or getattr(subject, "name", type(subject).__name__)
     try:
         # CuPy's kernels keep their source in `code`.
         source = getattr(subject, "code", None) or inspect.getsource(subject)
     except (OSError, TypeError):
-        return [_description(name)]
+        return _description(name)
     hash_of = c_hash if getattr(subject, "code", None) else python_hash
-    return [_description(name, hash_of(textwrap.dedent(source).encode())) | {"source": source}]
+    return _description(name, hash_of(textwrap.dedent(source).encode())) | {"source": source}
 
 
 def describe_input(name: str, data: Any) -> dict[str, Any]:
@@ -81,7 +87,7 @@ def _is_path(text: str) -> bool:
         return False
 
 
-def _describe_path(name: str, path: Path) -> dict[str, Any]:
+def _describe_path(name: str, path: Path, with_revision: bool) -> dict[str, Any]:
     folder = path if path.is_dir() else path.parent
     digest = hashlib.sha256()
     files = measuring_files(_source_files(path)) if path.is_dir() else [path]
@@ -91,7 +97,7 @@ def _describe_path(name: str, path: Path) -> dict[str, Any]:
     description = _description(name, digest.hexdigest())
     # An installed package can lie inside a repository that knows nothing of it.
     target = "." if path.is_dir() else path.name
-    if _git(folder, "ls-files", "--", target):
+    if with_revision and _git(folder, "ls-files", "--", target):
         description["revision"] = _git(folder, "rev-parse", "HEAD")
         description["modified"] = bool(_git(folder, "status", "--porcelain", "--", target))
     return description

@@ -20,15 +20,6 @@ run.add('t', pandas.DataFrame({'x': [1.5]}))
 
 
 @pytest.fixture
-def command():
-    def run(*arguments, module="gpunb", **options):
-        argv = [sys.executable, "-m", module, *map(str, arguments)]
-        return subprocess.run(argv, capture_output=True, text=True, timeout=300, **options)
-
-    return run
-
-
-@pytest.fixture
 def invoke(monkeypatch, tmp_path):
     """The command in this process, from the test's folder, without the slow summary."""
     monkeypatch.chdir(tmp_path)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpunb.record.code_hash import c_hash, python_hash
-from gpunb.record.provenance import describe_subject
+from gpunb.record.provenance import describe_part
 
 PYTHON = b"""
 class Tile:
@@ -53,7 +53,7 @@ def test_a_subject_covers_the_headers_that_it_includes_but_not_its_charts(projec
     def hash_after(name, line):
         with (package / name).open("a") as file:
             print(line, file=file)
-        return describe_subject(package / "experiments/retrieval")[0]["source_hash"]
+        return describe_part(package / "experiments/retrieval")["source_hash"]
 
     before = hash_after("experiments/retrieval/index.py", "")
     assert hash_after("experiments/retrieval/realtime/present.py", "WIDTH = 1") == before

@@ -14,7 +14,7 @@ import gpunb
 from gpunb.inputs.text import MOST_DEPTH, parse_json
 from gpunb.record import format
 from gpunb.record.jupyter import parameter_names
-from gpunb.record.provenance import describe_input, describe_subject
+from gpunb.record.provenance import describe_input, describe_part, parts_of
 
 
 def start(name="demo", **options):
@@ -188,9 +188,9 @@ def test_fingerprints_follow_content(tmp_path):
     hashes = set()
     for text in ("a", "b", "a"):
         kernel.write_text(text)
-        hashes.add(describe_subject(tmp_path)[0]["source_hash"])
+        hashes.add(describe_part(tmp_path)["source_hash"])
     assert len(hashes) == 2
-    assert [part["name"] for part in describe_subject([start, "v2"])] == ["start", "v2"]
+    assert [describe_part(part)["name"] for part in parts_of([start, "v2"])] == ["start", "v2"]
     values = np.arange(6).reshape(2, 3)
     assert describe_input("x", values) == describe_input("x", np.asfortranarray(values))
     assert describe_input("x", values) != describe_input("x", values.reshape(3, 2))
