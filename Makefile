@@ -21,7 +21,7 @@ run: $(RUN_STAMP)
 	$(BIN)/gpunb run parameters/quick.yaml
 
 lab: $(LAB_STAMP)
-	$(BIN)/jupyter lab
+	$(BIN)/jupyter lab start.ipynb
 
 test: lint unit notebooks
 

@@ -1,4 +1,4 @@
-# From this folder: conda env create -f environment.yml && conda activate gpunb && jupyter lab
+# From this folder: conda env create -f environment.yml && conda activate gpunb && jupyter lab start.ipynb
 name: gpunb
 channels:
   - conda-forge

@@ -2,12 +2,13 @@
 
 import base64
 import importlib.util
+import json
 import os
-import struct
-import zlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from gpunb.display import one_line
+from gpunb.drawing import PNG_SCALE, RENDERER, CannotDraw, printable_json
 from gpunb.errors import InputError
 from gpunb.files import CASE_VARIABLE
 
@@ -17,19 +18,28 @@ if TYPE_CHECKING:
 # JupyterLab draws version 6 specifications, but only under the label of version 5.
 VEGA_LITE = "application/vnd.vegalite.v5+json"
 PNG = "image/png"
-_PNG_SCALE = 1.5
-_SIGNATURE_BYTES = 8
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442"]
 
+# Every colour is given, or JupyterLab's dark theme would put its white text on our white ground.
+_INK, _RULE = "#1A1A1A", "#888888"
 THEME: dict[str, Any] = {
     "background": "white",
     "font": "sans-serif",
     "view": {"continuousWidth": 460, "continuousHeight": 260, "stroke": None},
     "range": {"category": COLOURS, "ramp": {"scheme": "viridis"}, "heatmap": {"scheme": "viridis"}},
     "mark": {"color": COLOURS[0]},
-    "title": {"anchor": "start", "fontSize": 14, "subtitleColor": "#555555", "offset": 10},
+    "style": {name: {"fill": _INK} for name in ("guide-label", "guide-title", "group-title")},
+    "title": {
+        "color": _INK,
+        "anchor": "start",
+        "fontSize": 14,
+        "subtitleColor": "#555555",
+        "offset": 10,
+    },
     "axis": {
+        "domainColor": _RULE,
+        "tickColor": _RULE,
         "gridColor": "#E8E8E8",
         "labelFontSize": 11,
         "labelLimit": 260,
@@ -67,13 +77,11 @@ def specification(chart: "alt.TopLevelMixin") -> dict[str, Any]:
     with alt.theme.enable("none"), alt.data_transformers.enable("default", max_rows=None):
         spec = chart.to_dict()
     spec["config"] = alt.utils.update_nested(THEME, spec.get("config", {}), copy=True)
-    return spec
+    return json.loads(printable_json(spec))
 
 
 def to_svg(spec: dict[str, Any]) -> str:
-    import vl_convert
-
-    return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])
+    return RENDERER.draw(spec, "svg").decode()
 
 
 def mime_bundle(
@@ -83,7 +91,10 @@ def mime_bundle(
     data = {VEGA_LITE: spec, "text/plain": "[a chart; `gpunb render` adds its picture]"}
     metadata: dict[str, Any] = {}
     if can_draw() and CASE_VARIABLE not in os.environ:  # A batch draws once it has cleaned it.
-        add_picture(data, metadata)
+        try:
+            add_picture(data, metadata)
+        except CannotDraw as fault:
+            data["text/plain"] = f"[a chart that could not be drawn. {one_line(fault, 200)}]"
     return data, metadata
 
 
@@ -91,21 +102,31 @@ def can_draw() -> bool:
     return importlib.util.find_spec("vl_convert") is not None
 
 
-def add_picture(data: dict[str, Any], metadata: dict[str, Any]) -> None:
+def add_picture(data: dict[str, Any], metadata: dict[str, Any], is_patient: bool = False) -> None:
     """Draw the Vega-Lite chart of one notebook output into that output."""
     if not can_draw():
         raise InputError("Drawing charts needs vl-convert. Run `pip install vl-convert-python`.")
-    import vl_convert
-
-    # The chart may be a stranger's, so it may fetch nothing.
-    png = vl_convert.vegalite_to_png(data[VEGA_LITE], scale=_PNG_SCALE, allowed_base_urls=[])
-    data[PNG] = base64.b64encode(recompressed(png)).decode()
+    png = RENDERER.draw(data[VEGA_LITE], "png", is_patient)
+    data[PNG] = base64.b64encode(png).decode()
     data["text/plain"] = "[a chart]"
-    metadata[PNG] = {"width": round(int.from_bytes(png[16:20]) / _PNG_SCALE)}
+    metadata[PNG] = {"width": round(int.from_bytes(png[16:20]) / PNG_SCALE)}
 
 
 def title(text: str, table: Any, *details: str, pooled: bool = True) -> "alt.Title":
-    """A title whose second line says where the table's numbers came from."""
+    """Make a chart's title, whose second line says where the numbers came from.
+
+    Args:
+        text: The first line.
+        table: The rows that are drawn, as `Runs.table` gave them.
+        *details: More for the second line, such as the sizes.
+        pooled: Whether the chart shows the median of the runs. If so, the title counts them.
+
+    Returns:
+        An Altair title.
+
+    Example:
+        >>> altair.Chart(times, title=gpunb.charts.title("Time to sort", times))
+    """
     import altair as alt
 
     origins = table[["source", "device"]].astype(str).drop_duplicates().itertuples(index=False)
@@ -151,18 +172,3 @@ def size_axis(field: str, sizes: Iterable[float], title: str) -> "alt.X":
     ticks = sorted(set(map(float, sizes)))
     axis = alt.Axis(values=ticks, format=".3~s", labelOverlap="greedy", labelSeparation=4)
     return alt.X(f"{field}:Q", title=title, scale=scale, axis=axis)
-
-
-def recompressed(png: bytes) -> bytes:
-    """The same pixels in a quarter of the size, since vl-convert compresses for speed."""
-    chunks: dict[bytes, bytes] = {}
-    place = _SIGNATURE_BYTES
-    while place < len(png):
-        length, kind = struct.unpack_from(">I4s", png, place)
-        chunks[kind] = chunks.get(kind, b"") + png[place + 8 : place + 8 + length]
-        place += length + 12
-    chunks[b"IDAT"] = zlib.compress(zlib.decompress(chunks[b"IDAT"]))
-    return png[:_SIGNATURE_BYTES] + b"".join(
-        struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
-        for kind, body in chunks.items()
-    )

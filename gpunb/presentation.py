@@ -40,7 +40,8 @@ class Presentation:
     """What the summary and the report show of one experiment.
 
     Name it in an entry point of the group "gpunb.experiments", under the name that its notebook
-    gives to `start_run`. Each function gets a `Runs` of complete runs from one model of device.
+    gives to `start_run`. Each function gets a `Runs` of complete runs, from one model of device
+    and one version of the code.
 
     Args:
         headline: Gives a `Headline`. Without it, or if it gives None, the last timing is shown.

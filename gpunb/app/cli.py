@@ -203,4 +203,4 @@ def render(paths: tuple[Path, ...]) -> None:
     """Add missing chart pictures to executed notebooks, or to folders of them."""
     for path in paths:
         for notebook in filter(is_notebook, files_in(path)) if path.is_dir() else [path]:
-            click.echo(f"{notebook}: {add_pictures(notebook)} pictures added")
+            click.echo(f"{notebook}: {add_pictures(notebook, is_patient=True)} pictures added")

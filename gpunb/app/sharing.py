@@ -53,16 +53,17 @@ def bare_charts(notebook: Notebook) -> list[dict[str, Any]]:
     ]
 
 
-def add_pictures(path: Path) -> int:
+def add_pictures(path: Path, is_patient: bool = False) -> int:
     """Draw the charts that lack a picture. Returns how many; the file changes only if any.
 
-    One that cannot be drawn is an error, raised once the others are saved.
+    One that cannot be drawn is an error, raised once the others are saved. If `is_patient`,
+    there is no time limit.
     """
     notebook = read_notebook(path)
     bare, faults = bare_charts(notebook), []
     for number, output in enumerate(bare, 1):
         try:
-            charts.add_picture(output["data"], output.setdefault("metadata", {}))
+            charts.add_picture(output["data"], output.setdefault("metadata", {}), is_patient)
         except ValueError as error:
             faults.append(f"{path}: chart {number} cannot be drawn. {error}")
     if len(faults) < len(bare):

@@ -10,14 +10,14 @@ from gpunb.errors import InputError
 if TYPE_CHECKING:
     import altair as alt
 
-_SHOWN = ("contender", "status", "verdict", "ratio", "median (µs)", "source")
+_SHOWN = ("contender", "status", "verdict", "ratio", "median (µs)", "base (µs)", "source")
 
 
 def sweep_table(table: pd.DataFrame, axes: list[str]) -> pd.DataFrame:
     """The few columns of `Sweep.table` that a notebook displays."""
-    if "median" in table:
-        table = table.assign(**{"median (µs)": (table["median"] * 1e6).round(2)})
-    return table[[name for name in (*axes, *_SHOWN) if name in table]].fillna("")
+    times = {"median (µs)": "median", "base (µs)": "base_median"}
+    table = table.assign(**{k: (table[v] * 1e6).round(2) for k, v in times.items() if v in table})
+    return table[[name for name in (*axes, *_SHOWN) if name in table]].astype(object).fillna("")
 
 
 def sweep_chart(table: pd.DataFrame, axes: list[str]) -> "alt.TopLevelMixin":

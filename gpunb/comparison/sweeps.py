@@ -117,8 +117,8 @@ def sweep(
         make_case: Takes one value of each axis, by name, and returns a dict of contenders:
             functions of no arguments, by name.
         baseline: The contender that each of the others is compared with. None only measures them.
-            The baseline's own row is measured alone, while each ratio comes from samples taken in
-            turn, so on a machine that drifts a ratio can differ from the quotient of two rows.
+            Each is timed in turn with the baseline, so its row has a `base_median` of its own. The
+            baseline's row holds the samples from the first of those comparisons.
         mode: "cold", "batch" or "wall", as for `measure`.
         device: "auto" (a GPU if one is usable, otherwise the CPU), "cpu", "gpu", "gpu:1",
             "gpu:<UUID>" or a `Device`.
@@ -162,11 +162,15 @@ def sweep(
             results.append((point | {"contender": None}, None))
             return
         judge: Callable[[Work], Any] = functools.partial(measure, **timing)
+        first = len(results)
         for name in sorted(contenders, key=lambda name: name != baseline):
             result = _unless_out_of_memory(functools.partial(judge, contenders[name]))
             results.append((point | {"contender": name}, result))
             if name == baseline and result:  # If it did not fit, the others are measured alone.
                 judge = functools.partial(compare, contenders[name], **timing, **rule)
+        compared = [each for _, each in results[first:] if isinstance(each, Comparison)]
+        if compared:  # Timed alone, it may have drifted from the base that a verdict used.
+            results[first] = results[first][0], compared[0].base
 
     with chosen.use():
         for values in itertools.product(*grid.values()):

@@ -17,7 +17,7 @@ from typing import Any
 PRESENTATIONS = "gpunb.experiments"  # the group of entry points that declare them
 C_SUFFIXES = {".cu", ".cuh", ".c", ".cpp", ".h", ".hpp"}
 SOURCE_SUFFIXES = C_SUFFIXES | {".py", ".pyx"}
-_OUR_DISPLAY = "app.report app.summary charts comparison.present display"
+_OUR_DISPLAY = "app.report app.summary charts comparison.present display drawing"
 _INCLUDE = re.compile(rb'(?m)^[ \t]*#[ \t]*include[ \t]*"([^"\n\0]+)"')
 # Strings come first, since they may hold what looks like a comment.
 _C_PARTS = re.compile(

@@ -120,13 +120,9 @@ class Runs(display.Described):
         rows = [{k: str(v) for k, v in record["parameters"].items()} for record in self.records]
         values = pd.DataFrame(rows, index=[record["run_id"] for record in self.records]).fillna("")
         values = values.loc[:, values.nunique() > 1]
-        code = [
-            [r.get("case_source"), *((p["name"], p["source_hash"]) for p in r["subject"])]
-            for r in self.records
-        ]
-        inputs = [[part["sha256"] for part in record["inputs"]] for record in self.records]
-        for label, parts in (("code hash", code), ("input hash", inputs)):
-            hashes = [hashlib.sha256(repr(part).encode()).hexdigest()[:8] for part in parts]
+        code = list(map(code_version, self.records))
+        inputs = [_short_hash([part["sha256"] for part in r["inputs"]]) for r in self.records]
+        for label, hashes in (("code hash", code), ("input hash", inputs)):
             wider = values.assign(**{label: hashes})
             if len(wider.drop_duplicates()) > len(values.assign(**{label: ""}).drop_duplicates()):
                 values = wider
@@ -330,3 +326,28 @@ def recording_of(experiment: str) -> Recording:
     ]
     banner = f"> **Recorded on {markdown_text(origin)}.** These were not measured here."
     return Recording(Runs([record | {"results": entries}]), banner)
+
+
+def without_replaced(runs: Runs) -> Runs:
+    """Leaves out what a notebook saved before its user went on, since the later record has it.
+
+    A complete run of another version of the code stays, as it shows the change.
+    """
+    later = {run_id: record for record in runs.records for run_id in record.get("continues", ())}
+
+    def stays(record: format.Record) -> bool:
+        successor = later.get(record["run_id"])
+        is_complete = record["status"] == "complete"
+        return not successor or (is_complete and code_version(record) != code_version(successor))
+
+    return Runs(list(filter(stays, runs.records)), runs.problems)
+
+
+def code_version(record: format.Record) -> str:
+    """A short hash of the code under test, and of what else `gpunb run` found the case to run."""
+    parts = [record.get("case_source"), *((p["name"], p["source_hash"]) for p in record["subject"])]
+    return _short_hash(parts)
+
+
+def _short_hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:8]

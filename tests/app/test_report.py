@@ -1,6 +1,9 @@
+import base64
 import csv
 import json
+import re
 import shutil
+import subprocess
 import sys
 import types
 from html.parser import HTMLParser
@@ -26,11 +29,13 @@ GITHUB = MarkdownIt("gfm-like")
 class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
-        self.tags, self.text = set(), ""
+        self.tags, self.links, self.anchors, self.text = set(), set(), set(), ""
         self.feed(html)
 
     def handle_starttag(self, tag, attrs):
         self.tags.add(tag)
+        self.links |= {dict(attrs).get("href")} if tag == "a" else set()
+        self.anchors |= {f"#{value}" for name, value in attrs if name == "id"}
 
     def handle_data(self, data):
         self.text += data.replace("\u2060", "")
@@ -60,7 +65,8 @@ def test_a_page_holds_the_results_and_text_stays_text(invoke, odd_runs, tmp_path
     assert invoke("report", odd_runs, "--out", f"r.{suffix}").exit_code == 0
     text = (tmp_path / f"r.{suffix}").read_text()
     page = Page(GITHUB.render(text) if suffix == "md" else text)
-    assert not page.tags & {"script", "a", "b", "em", "code", "link"}
+    assert not page.tags & {"script", "b", "em", "code", "link"}
+    assert page.links <= page.anchors
     assert "<img src=x" not in text
     assert page.text.count(display.one_line(ODD)) >= 10
     device = gpunb.device_info("cpu").name
@@ -95,9 +101,35 @@ def test_the_page_works_offline_in_a_browser(odd_runs, project, tmp_path):
         page.goto(path.as_uri())
         widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
         assert (page.title(), complaints) == ("gpunb report", [])
+        for width in (360, 1366):
+            page.set_viewport_size({"width": width, "height": 768})
+            edges = "cells => cells.map(cell => cell.getBoundingClientRect().right)"
+            assert max(page.eval_on_selector_all(".first td, img, nav a", edges)) <= width
+        assert page.evaluate("document.body.scrollHeight") < 25_000
+        page.click(".first a:text-is('scheduling')")
+        assert page.inner_text(":target").startswith("scheduling on NVIDIA H100")
     assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()]
     assert len(widths) > 10
     assert min(widths) > 300
+
+
+def test_terminal_escapes_in_a_chart_are_left_out(tmp_path):
+    pytest.importorskip("vl_convert")
+    run = gpunb.start_run("tests", device="cpu")
+    labels = ["\x1b[32mok\x1b[0m", "a\x00\x08\x0c\uffffb", "C:\\u001b\\files"]
+    run.add("t", pd.DataFrame({"status": labels, "seconds": [1.0, 2.0, 3.0]}))
+    text = write_report(Runs([run.finish().record]), tmp_path / "r.html").read_text()
+    svg = base64.b64decode(re.search(r"base64,([^\"]+)", text)[1]).decode()
+    assert re.findall(r">status=(.*?)<", svg) == ["ok", "ab", labels[2]]
+
+
+def test_a_renderer_that_cannot_start_costs_only_the_charts(odd_runs, tmp_path):
+    pytest.importorskip("vl_convert")
+    limited = ["sh", "-c", 'ulimit -v 8000000; exec "$@"', "sh", sys.executable, "-m", "gpunb"]
+    subprocess.run([*limited, "report", odd_runs, "--out", tmp_path / "r.html"], check=True)
+    page = Page((tmp_path / "r.html").read_text())
+    assert "9.00 ms" in page.text
+    assert "img" in page.tags or "Lift `ulimit -v`" in page.text
 
 
 def test_markdown_fits_in_an_issue(tmp_path):

@@ -92,3 +92,10 @@ def test_other_errors_are_not_swallowed():
 def test_mistakes(make_case, options, message):
     with pytest.raises(ValueError, match=message):
         gpunb.sweep(make_case, device="cpu", **options)
+
+
+def test_the_base_that_is_shown_is_the_one_that_the_verdict_used():
+    result = gpunb.sweep(naps, baseline="long", device="cpu", max_time=0.2, n=[10])
+    base, new = result.table.to_dict("records")
+    assert base["median"] == new["base_median"]
+    assert repr(result).count(str(round(base["median"] * 1e6, 2))) == 2

@@ -95,14 +95,16 @@ def _load_side(path: PathLike) -> Side:
 
 
 def _without_superseded(records: list[Record]) -> list[Record]:
-    """After an edit, `gpunb run` leaves both versions' results. Pooled, they would fit neither."""
+    """After an edit, both versions' results are there. Pooled, they would fit neither."""
 
     def case_of(record: Record) -> str:
         fields = [record.get(key) for key in ("experiment", "case", "variant", "parameters")]
         return repr([*fields, record["device"]["uuid"]])
 
     latest = {case_of(record): record.get("case_source") for record in records}
-    return [record for record in records if record.get("case_source") == latest[case_of(record)]]
+    continued = {run_id for record in records for run_id in record.get("continues", ())}
+    current = (record for record in records if record.get("case_source") == latest[case_of(record)])
+    return [record for record in current if record["run_id"] not in continued]
 
 
 def _from_record(record: Record) -> StoredRun:

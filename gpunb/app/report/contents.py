@@ -3,17 +3,20 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gpunb.app import summary
-from gpunb.app.report.page import Block, Charts, Heading, Table, Text
+from gpunb.app.report.page import Block, Charts, Contents, Folded, Heading, Table, Text
+from gpunb.app.summary.first_table import row_of
 from gpunb.comparison.verdict import describe_interval
 from gpunb.display import counted, labelled, quantity
 from gpunb.record import Runs
 from gpunb.record.format import Record
+from gpunb.record.loading import without_replaced
 from gpunb.record.results import row_count, table_of
 
 _MOST_DEVICES = 10
@@ -36,46 +39,60 @@ _SETTING = "setting no."
 _RATES = {"bytes_per_second": ("bandwidth", "B/s"), "flops_per_second": ("arithmetic", "FLOP/s")}
 
 
-def blocks_of(runs: Runs, with_charts: bool) -> Iterator[Block]:
+def blocks_of(stored: Runs, with_charts: bool) -> Iterator[Block]:
+    runs = without_replaced(stored)
     checks = runs.checks()
     passed = f"{checks['ok'].sum():,} of {counted(len(checks), 'check')} passed."
     yield Heading("gpunb report", 1)
     yield Text(f"{runs.describe()[0]}. {passed} All figures come from stored records.")
+    if replaced := len(stored) - len(runs):
+        yield Text(f"Left out: {counted(replaced, 'record')} that a notebook went on to replace.")
+    found = summary.sections(runs, summary.MOST_CHARTS * with_charts)
+    sections = {f"section-{n}": each for n, each in enumerate(found[: summary.MOST_SECTIONS], 1)}
+    anchors = {row_of(each.runs.records[0]): key for key, each in reversed(sections.items())}
     for device, table in summary.first_tables(runs):
         yield Heading(device, 3)
-        yield as_table(table)
+        links = [anchors.get(row, "") for row in table.index]
+        yield replace(as_table(table), links=links)
+    yield Contents()
     if runs.problems:
-        yield Heading("Failed cases and unreadable files", 2)
+        yield Heading("Failed cases and unreadable files", 2, "failures")
         yield Table(["file", "why"], [list(pair) for pair in runs.problems.items()])
     if not runs.records:
         return
     yield from _devices(runs.records)
     if len(checks):
-        yield Heading("Checks", 2)
+        yield Heading("Checks", 2, "checks")
         yield as_table(summary.check_counts(runs).reset_index())
     if len(failed := checks[~checks["ok"].astype(bool)]):
         yield as_table(failed.drop(columns="ok").rename(columns={"check": "failed check"}))
-    sections = summary.sections(runs, summary.MOST_CHARTS * with_charts)
-    for section in sections[: summary.MOST_SECTIONS]:
-        yield Heading(section.title, 2)
-        yield Text(f"{section.span} {section.faults}")
-        yield from _conditions(section.runs.records)
-        for title, table in section.tables:
-            yield Heading(title, 3)
-            yield as_table(table)
-        yield Charts(section)
-        yield from result_blocks(section.runs)
-    if rest := len(sections[summary.MOST_SECTIONS :]):
+    for anchor, section in sections.items():
+        yield Heading(section.title, 2, anchor)
+        yield from _section(section)
+    if rest := len(found) - len(sections):
         yield Text(f"There is no room for {counted(rest, 'more section')}. Give fewer runs.")
-    yield Heading("Runs", 2)
+    yield Heading("Runs", 2, "runs")
     yield as_table(runs.overview())
+
+
+def _section(section: summary.Section) -> Iterator[Block]:
+    yield Text(f"{section.span} {section.faults}")
+    yield from _conditions(section.runs.records)
+    for title, table in section.tables:
+        yield Heading(title, 3)
+        yield as_table(table)
+    yield Charts(section)
+    results = list(result_blocks(section.runs))
+    if section.presenter.has_own_charts:  # Otherwise these are all that there is to read.
+        results = [Folded(f"The recorded tables: {', '.join(section.runs.names())}", results)]
+    yield from results
 
 
 def _devices(records: list[Record]) -> Iterator[Block]:
     distinct = list(dict.fromkeys(tuple(_device_facts(record).items()) for record in records))
-    yield Heading("Device" if len(distinct) == 1 else "Devices", 2)
+    yield Heading("Device" if len(distinct) == 1 else "Devices", 2, "devices")
     for title, *facts in distinct[:_MOST_DEVICES]:
-        yield Table(list(title), [list(fact) for fact in facts])
+        yield Folded(": ".join(title), [Table(list(title), [list(fact) for fact in facts])])
     if rest := len(distinct[_MOST_DEVICES:]):
         yield Text(f"There is no room for {counted(rest, 'more device')}.")
 

@@ -2,12 +2,14 @@
 
 import base64
 import html
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gpunb import charts
-from gpunb.app.summary import Section
-from gpunb.display import markdown_table, markdown_text, one_line
+from gpunb.app.summary import MOST_OPEN_ROWS, Section
+from gpunb.display import counted, markdown_table, markdown_text, one_line
+from gpunb.drawing import CannotDraw
 
 _LONGEST_TEXT = 2000
 _PAGE = """<!doctype html>
@@ -19,17 +21,30 @@ _PAGE = """<!doctype html>
       content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <title>gpunb report</title>
 <style>
+:root { color-scheme: light dark }
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 90em; margin: 2em auto; padding: 0 1em;
-       color: #1a1a1a; background: white; overflow-wrap: break-word }
-h2 { margin-top: 1.8em; border-bottom: 1px solid #ddd }
+       overflow-wrap: break-word }
+h2 { margin-top: 1.8em; border-bottom: 1px solid #8884 }
+h2 > a { float: right; font-size: 13px; font-weight: normal }
 h3 { margin-bottom: 0 }
+nav ul { columns: 26em; padding-left: 1.2em }
 img { max-width: 100%; margin: 0.6em 1.5em 0.6em 0; vertical-align: top }
+summary { margin: 0.6em 0; cursor: pointer }
 div { max-height: 32em; overflow: auto; margin: 0.8em 0 }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums }
 th, td { padding: 0.25em 0.9em; text-align: left; vertical-align: top; white-space: nowrap }
 td p { margin: 0; width: 48em; white-space: normal }
-th { position: sticky; top: 0; background: #e8eef3 }
-tr:nth-child(odd) td { background: #f7f7f7 }
+th { position: sticky; top: 0; background: color-mix(in srgb, Canvas 85%, steelblue) }
+tr:nth-child(odd) { background: #8881 }
+@media (min-width: 75em) { img { max-width: calc(50% - 2em) } }
+.first { max-height: none }
+.first td { white-space: normal }
+@media (max-width: 50em) {
+  .first tr:first-child, .first td:empty { display: none }
+  .first table, .first tbody, .first tr { display: block; padding: 0.3em 0 }
+  .first td { display: grid; grid-template-columns: 6em minmax(0, 1fr); padding: 0.1em 0.5em }
+  .first td::before { content: attr(data-column); opacity: 0.7 }
+}
 </style>
 </head>
 <body>
@@ -47,6 +62,7 @@ _CUT = "The rest does not fit in an issue. The HTML report has more."
 class Heading:
     text: str
     level: int
+    anchor: str = ""  # With one, it is listed in the contents.
 
 
 @dataclass(frozen=True)
@@ -59,6 +75,7 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     total: int = 0  # of rows, if there are more than these
+    links: list[str] | None = None  # in a first table, the anchor that each row leads to, if any
 
     def first(self, count: int) -> "Table":
         return replace(self, rows=self.rows[:count], total=max(self.total, len(self.rows)))
@@ -74,26 +91,46 @@ class Charts:
     section: Section
 
 
-Block = Heading | Text | Table | Charts
+@dataclass(frozen=True)
+class Contents:
+    """Where the list of headings goes."""
+
+
+@dataclass(frozen=True)
+class Folded:
+    """Hidden behind its title, where the page can do that."""
+
+    title: str
+    blocks: list["Block"]
+
+
+Block = Heading | Text | Table | Charts | Contents | Folded
 
 
 def html_page(blocks: list[Block]) -> str:
     """It has no script, and fetches nothing."""
-    return _PAGE.replace("BODY", "\n".join(part for block in blocks for part in _parts(block)))
+    listed = [block for block in blocks if isinstance(block, Heading) and block.anchor]
+    items = "".join(f"<li>{_link(heading.text, heading.anchor)}</li>" for heading in listed)
+    contents = f'<nav id="contents"><h2>Contents</h2><ul>{items}</ul></nav>'
+    parts = ([contents] if isinstance(block, Contents) else _parts(block) for block in blocks)
+    return _PAGE.replace("BODY", "\n".join(itertools.chain.from_iterable(parts)))
 
 
 def _parts(block: Block) -> Iterator[str]:
     match block:
+        case Heading(text, level, anchor) if anchor:
+            back = _link("contents", "contents")
+            yield f'<h{level} id="{anchor}">{_escaped(text)} {back}</h{level}>'
         case Heading(text, level):
             yield _tag(f"h{level}", text)
-        case Text(text) if text:
+        case Text(text) if text.strip():
             yield _tag("p", text)
-        case Table(header, rows):
-            lines = [[_tag("th", cell) for cell in header]]
-            lines += [list(map(_cell, row)) for row in rows]
-            body = "\n".join(f"<tr>{''.join(line)}</tr>" for line in lines)
-            yield f'<div tabindex="0"><table>\n{body}\n</table></div>'
-            yield from _parts(Text(block.remark))
+        case Table(rows=rows, links=None) if len(rows) > MOST_OPEN_ROWS:
+            yield _folded(counted(block.total or len(rows), "row"), _table(block))
+        case Table():
+            yield _table(block)
+        case Folded(title, blocks):
+            yield _folded(title, "\n".join(part for inner in blocks for part in _parts(inner)))
         case Charts(section) if section.charts and not charts.can_draw():
             yield _tag("p", "Charts need vl-convert-python, which was not installed.")
         case Charts(section):
@@ -101,15 +138,33 @@ def _parts(block: Block) -> Iterator[str]:
             yield from _parts(Text(section.omission))
 
 
+def _folded(title: str, content: str) -> str:
+    return f"<details>{_tag('summary', title)}\n{content}\n</details>"
+
+
+def _table(table: Table) -> str:
+    lines = [[_tag("th", cell) for cell in table.header]]
+    if table.links is None:
+        lines += [list(map(_cell, row)) for row in table.rows]
+    for (name, *rest), anchor in zip(table.rows, table.links or (), strict=False):
+        # On a narrow screen, each cell stands on a line of its own, after its column's name.
+        cells = zip(table.header, [_link(name, anchor), *map(_escaped, rest)], strict=True)
+        lines.append([f'<td data-column="{_escaped(key)}">{text}</td>' for key, text in cells])
+    body = "\n".join(f"<tr>{''.join(line)}</tr>" for line in lines)
+    kind = "" if table.links is None else ' class="first"'
+    remark = "".join(_parts(Text(table.remark)))
+    return f'<div tabindex="0"{kind}><table>\n{body}\n</table></div>{remark}'
+
+
 def _picture(spec: dict) -> str:
     """As an image, an SVG can run nothing, whatever text it holds."""
+    title = spec.get("title", "A chart")
+    text = title["text"] if isinstance(title, dict) else title
     try:
         content = base64.b64encode(charts.to_svg(spec).encode()).decode()
-    except ValueError:
-        return _tag("p", "A chart could not be drawn.")
-    title = spec.get("title", "A chart")
-    text = html.escape(one_line(title["text"] if isinstance(title, dict) else title))
-    return f'<img alt="{text}" src="data:image/svg+xml;base64,{content}">'
+    except CannotDraw as fault:
+        return _tag("p", f"The chart “{text}” could not be drawn. {one_line(fault, 200)}")
+    return f'<img alt="{_escaped(text)}" src="data:image/svg+xml;base64,{content}">'
 
 
 def _cell(text: str) -> str:
@@ -118,13 +173,22 @@ def _cell(text: str) -> str:
 
 
 def _tag(name: str, text: str) -> str:
-    return f"<{name}>{html.escape(one_line(text, _LONGEST_TEXT))}</{name}>"
+    return f"<{name}>{_escaped(text)}</{name}>"
+
+
+def _link(text: str, anchor: str) -> str:
+    return f'<a href="#{anchor}">{_escaped(text)}</a>' if anchor else _escaped(text)
+
+
+def _escaped(text: str) -> str:
+    return html.escape(one_line(text, _LONGEST_TEXT))
 
 
 def markdown_page(blocks: list[Block]) -> str:
     """Tables are shortened until it fits in a GitHub issue."""
+    unfolded = [b for block in blocks for b in getattr(block, "blocks", [block])]
     for rows in (50, 25, 12):
-        parts = list(filter(None, (_written(block, rows) for block in blocks)))
+        parts = list(filter(None, (_written(block, rows) for block in unfolded)))
         if len(text := "\n\n".join(parts)) < MOST_CHARACTERS:
             return text + "\n"
     end = text.rfind("\n\n", 0, MOST_CHARACTERS - len(_CUT))

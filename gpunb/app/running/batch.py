@@ -9,10 +9,10 @@ from pathlib import Path
 
 import click
 
+from gpunb import charts
 from gpunb.app.running.dask.cluster import Cluster
 from gpunb.app.running.dask.connection import ClusterLost, Workers
-from gpunb.app.running.execution.process import execute, scratch_folder
-from gpunb.app.running.execution.renderer import Renderer
+from gpunb.app.running.execution.process import Chore, execute, scratch_folder
 from gpunb.app.running.execution.this_machine import ThisMachine, machine_lock
 from gpunb.app.running.plan.case import Case, Outcome, Place
 from gpunb.app.running.plan.expansion import cases_for
@@ -25,6 +25,7 @@ from gpunb.app.running.resume.folder import (
     resume_status,
     save_marked,
 )
+from gpunb.app.sharing import add_pictures
 from gpunb.device.selection import visible_cards
 from gpunb.display import counted, one_line
 from gpunb.errors import DeviceError, InputError
@@ -33,6 +34,8 @@ from gpunb.inputs.notebooks import read_notebook
 from gpunb.inputs.text import as_path
 from gpunb.record.loading import marks_of
 from gpunb.record.run import new_run_id
+
+_LONGEST_FAULT = 500
 
 Site = ThisMachine | Cluster  # where cases run
 
@@ -132,24 +135,38 @@ def run_batch(
 ) -> tuple[list[Outcome], Outcome]:
     """A failed case does not stop the others. Returns their outcomes, and the summary's."""
     folder.path.mkdir(parents=True, exist_ok=True)
-    outcomes = []
-    with (
-        contextlib.closing(Progress(cases, skipped)) as progress,
-        contextlib.closing(Renderer(progress)) as renderer,
-    ):
-        for case, attempt in site.run(cases, folder.path, progress, renderer.catch_up):
+    outcomes, undrawn = [], list[Path]()
+
+    def catch_up() -> None:
+        """A case's charts are drawn while the next kernel starts."""
+        while undrawn:
+            _draw(undrawn.pop(0), progress)
+
+    with contextlib.closing(Progress(cases, skipped)) as progress:
+        for case, attempt in site.run(cases, folder.path, progress, catch_up):
             outcomes.append(folder.save(case, attempt))
             if attempt.interrupted:
                 raise KeyboardInterrupt
             progress.ended(case, outcomes[-1], attempt.seconds)
-            renderer.put_off(outcomes[-1].path)
+            undrawn.append(outcomes[-1].path)
         progress.now("summary")
-        summary = _summarise(folder.path, progress, renderer)
-        renderer.catch_up()
+        summary = _summarise(folder.path, progress, catch_up)
+        catch_up()
         return outcomes, summary
 
 
-def _summarise(folder: Path, progress: Progress, renderer: Renderer) -> Outcome:
+def _draw(path: Path, progress: Progress) -> None:
+    """Says why pictures are missing, if any are. The notebook stays whole regardless."""
+    try:
+        if charts.can_draw() and path.exists():
+            add_pictures(path)
+    except InputError as fault:
+        progress.say(one_line(fault, _LONGEST_FAULT))
+    except OSError as fault:
+        progress.say(f"{path}: its pictures could not be saved: {fault.strerror}.")
+
+
+def _summarise(folder: Path, progress: Progress, meanwhile: Chore) -> Outcome:
     case = Case("summary", declared_by(bundled("notebooks") / "summary.ipynb"), {})
     path = _summary_path(folder)
     name = hashlib.sha256(bytes(folder.resolve())).hexdigest()[:16]
@@ -157,11 +174,11 @@ def _summarise(folder: Path, progress: Progress, renderer: Renderer) -> Outcome:
         # Of two batches in one folder, the summary that is saved last must have been read last.
         with machine_lock(name, progress.tick), scratch_folder() as scratch:
             place = Place.here(case, folder)
-            result = execute(case, place, scratch, progress.tick, meanwhile=renderer.catch_up)
+            result = execute(case, place, scratch, progress.tick, meanwhile=meanwhile)
             if result.interrupted:
                 raise KeyboardInterrupt
             outcome = save_marked(result.notebook, path, result.error)
-            renderer.draw(path)
+            _draw(path, progress)
             return outcome
     except OSError as error:
         return Outcome(path, f"It could not be saved: {error.strerror}.")

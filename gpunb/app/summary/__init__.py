@@ -1,6 +1,8 @@
 """What the summary notebook shows of any set of runs."""
 
 import functools
+import html
+import os
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,18 +11,23 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
+from gpunb import charts
 from gpunb.app.summary.first_table import first_tables
 from gpunb.app.summary.presenter import Presenter
 from gpunb.display import counted, markdown_text
 from gpunb.files import runs_folder
+from gpunb.inputs.text import PathLike
 from gpunb.record import Runs, load_runs
+from gpunb.record.loading import code_version, without_replaced
 
-__all__ = ["check_counts", "first_tables", "gather", "markdown_text", "sections"]
+__all__ = ["check_counts", "first_tables", "gather", "markdown_text", "pages", "sections"]
 
 # Drawing takes a fifth of a second a chart, so these bound its time however many runs there are.
 MOST_CHARTS = 60
 MOST_SECTIONS = 30
 MOST_TABLES = 20
+MOST_OUTPUTS = 48  # of one cell
+MOST_OPEN_ROWS = 12  # A longer table is folded away.
 
 
 @dataclass
@@ -60,17 +67,21 @@ class Section:
         return f"There is room for {room}. Give fewer runs to see the rest."
 
     @property
+    def remarks(self) -> str:
+        return f"{self.span} {self.omission} {self.faults}"
+
+    @property
     def heading(self) -> str:
         """In Markdown."""
-        remarks = f"{self.span} {self.omission} {self.faults}"
-        return f"### {markdown_text(self.title)}\n\n{markdown_text(remarks)}"
+        return f"### {markdown_text(self.title)}\n\n{markdown_text(self.remarks)}"
 
 
-def gather(paths: Sequence[str]) -> Runs:
+def gather(paths: PathLike | Sequence[PathLike]) -> Runs:
     """Load runs for a summary.
 
     Args:
-        paths: Notebooks, records or folders. With none, the folder that runs are written to.
+        paths: A notebook, record or folder, or a list of them. With none, the folder that runs
+            are written to.
 
     Returns:
         The `Runs`, with their samples held as arrays.
@@ -79,7 +90,8 @@ def gather(paths: Sequence[str]) -> Runs:
         >>> runs = summary.gather(["data/reference"])
     """
     default = [runs_folder()] if runs_folder().is_dir() else []
-    return load_runs(*(paths or default), lean=True)
+    places = [paths] if paths and isinstance(paths, str | os.PathLike) else paths
+    return load_runs(*(places or default), lean=True)  # type: ignore[misc]
 
 
 def check_counts(runs: Runs) -> pd.DataFrame:
@@ -94,13 +106,16 @@ def check_counts(runs: Runs) -> pd.DataFrame:
     Example:
         >>> summary.check_counts(runs).query("failed > 0")
     """
-    checks = runs.checks().assign(passed=lambda t: t["ok"] * 1, failed=lambda t: 1 - t["passed"])
+    checks = without_replaced(runs).checks()
+    checks = checks.assign(passed=lambda t: t["ok"] * 1, failed=lambda t: 1 - t["passed"])
     counts = checks.groupby(["experiment", "check"], sort=False)[["passed", "failed"]].sum()
     return counts.sort_values("failed", ascending=False, kind="stable")
 
 
 def sections(runs: Runs, most_charts: int = MOST_CHARTS) -> list[Section]:
     """Group the complete runs by experiment, protocol, device and variant, and chart each group.
+
+    Versions of the code are never pooled either.
 
     Args:
         runs: What `gather` gave.
@@ -113,7 +128,7 @@ def sections(runs: Runs, most_charts: int = MOST_CHARTS) -> list[Section]:
         >>> gpunb.charts.show(*summary.sections(runs)[0].charts)
     """
     groups = defaultdict(list)
-    for record in runs.records:
+    for record in without_replaced(runs).records:
         if record["status"] == "complete":
             device, variant = record["device"], record.get("variant") or ""
             what = record["experiment"], device["name"], variant
@@ -124,22 +139,77 @@ def sections(runs: Runs, most_charts: int = MOST_CHARTS) -> list[Section]:
         (experiment, name, variant), protocol, uuid = key
         which = f" (protocol {protocol} {uuid[:12]})" if alike[key[0]] > 1 else ""
         title = f"{experiment}{f', {variant},' if variant else ''} on {name}{which}"
-        found.append(Section(title, Runs(records)))
+        found += _by_version(Section(title, Runs(records)))
+    found.sort(key=lambda section: section.presenter.has_own_charts)  # A user's own come first.
     if most_charts:
         _deal_charts(found[:MOST_SECTIONS], most_charts)
     return found
+
+
+def pages(runs: Runs) -> list["Page"]:
+    """Lay out the sections for two cells, since JupyterLab hides a cell's outputs after the 50th.
+
+    Args:
+        runs: What `gather` gave.
+
+    Returns:
+        Two pages, each of which shows itself as a cell's result. The second may be empty.
+
+    Example:
+        >>> first, second = summary.pages(runs)
+    """
+    found, outputs = sections(runs), list[str | dict[str, Any]]()
+    for section in found[:MOST_SECTIONS]:
+        outputs += [_in_html(section), *section.specifications]
+    if rest := len(found[MOST_SECTIONS:]):
+        outputs.append(f"There is no room for {counted(rest, 'more section')}. Give fewer runs.")
+    return [Page(outputs[:MOST_OUTPUTS]), Page(outputs[MOST_OUTPUTS:])]
+
+
+@dataclass(repr=False)
+class Page:
+    outputs: list[str | dict[str, Any]]  # HTML, or a chart's specification
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import HTML, display
+
+        for output in self.outputs:
+            display(HTML(output)) if isinstance(output, str) else charts.show(output)
+
+
+def _in_html(section: Section) -> str:
+    parts = [f"<h3>{html.escape(section.title)}</h3><p>{html.escape(section.remarks)}</p>"]
+    for title, table in section.tables:
+        fold = "details open" if len(table) <= MOST_OPEN_ROWS else "details"
+        heading = f"<summary><b>{html.escape(title)}</b> ({counted(len(table), 'row')})</summary>"
+        parts.append(f"<{fold}>{heading}{table.to_html(index=False)}</details>")
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _by_version(section: Section) -> list[Section]:
+    """The latest first. Plain charts need no split, since they label each version."""
+    versions = defaultdict(list)
+    for record in section.runs.records:
+        versions[code_version(record)].append(record)
+    if len(versions) == 1 or not section.presenter.has_own_charts:
+        return [section]
+    by_age = sorted(versions.items(), key=lambda pair: pair[1][-1]["run_id"], reverse=True)
+    return [
+        Section(f"{section.title}, {'earlier' if age else 'latest'} code {version}", Runs(records))
+        for age, (version, records) in enumerate(by_age)
+    ]
 
 
 def _deal_charts(sections: list[Section], room: int) -> None:
     """In turns, so that the room which one section does not need goes to the others."""
     turns = deque((section, section.presenter.charts()) for section in sections)
     while turns:
-        section, charts = turns.popleft()
-        if (chart := next(charts, None)) is None:
+        section, pending = turns.popleft()
+        if (chart := next(pending, None)) is None:
             section.has_more = False
         elif room:
             if spec := section.presenter.specification(chart):
                 section.charts.append(chart)
                 section.specifications.append(spec)
                 room -= 1
-            turns.append((section, charts))
+            turns.append((section, pending))

@@ -11,6 +11,7 @@ from gpunb.app.summary.presenter import Presenter
 from gpunb.display import counted, one_line
 from gpunb.record import Runs
 from gpunb.record.format import Record
+from gpunb.record.loading import code_version, without_replaced
 
 MOST_DEVICES, MOST_EXPERIMENTS = 10, 30
 WITHOUT_RECORD = "Without a record"
@@ -35,17 +36,31 @@ def first_tables(runs: Runs) -> Iterator[tuple[str, pd.DataFrame]]:
         yield WITHOUT_RECORD, lost.head(MOST_EXPERIMENTS)
     devices: dict[tuple[str, str], dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
     failed_later = {run for _, run in filter(None, map(failure_named, runs.problems))}
-    for record in runs.records:
+    for record in without_replaced(runs).records:
         if record["run_id"] in failed_later:  # after `run.finish()`
             record = record | {"status": "failed"}
-        name = ", ".join(filter(None, (record["experiment"], record.get("variant"))))
-        devices[record["device"]["kind"], record["device"]["name"]][name].append(record)
+        devices[record["device"]["kind"], record["device"]["name"]][_label(record)].append(record)
     for kind, name in sorted(devices, key=lambda key: (key[0] != "gpu", key[1]))[:MOST_DEVICES]:
         failures_first = sorted(devices[kind, name].items(), key=lambda e: (_passed(e[1]), e[0]))
         rows = [_row(*each) for each in islice(failures_first, MOST_EXPERIMENTS)]
         rest = len(failures_first) - len(rows)
         title = f"{kind.upper()}: {name}" + (f" ({rest:,} more are left out)" if rest else "")
-        yield title, pd.DataFrame(rows, columns=_COLUMNS)
+        index = [row_of(records[0]) for _, records in failures_first[: len(rows)]]
+        yield title, pd.DataFrame(rows, index, _COLUMNS)
+
+
+def row_of(record: Record) -> str:
+    """The index of the row that counts this run."""
+    return f"{_label(record)} on {record['device']['name']}"
+
+
+def _label(record: Record) -> str:
+    return ", ".join(filter(None, (record["experiment"], record.get("variant"))))
+
+
+def _code_of(record: Record) -> tuple[int, str]:
+    """A headline is of the latest code alone."""
+    return record["protocol"], code_version(record)
 
 
 def _passed(records: list[Record]) -> bool:
@@ -60,8 +75,8 @@ def _row(name: str, records: list[Record]) -> list[str]:
         result = f"{counted(len(records), 'run')} {'passed' if checked else 'without checks'}"
     figures = ["", "", ""]
     if complete:
-        protocol, last = max(record["protocol"] for record in complete), complete[-1]
-        alike = Runs([record for record in complete if record["protocol"] == protocol])
+        last = max(reversed(complete), key=lambda record: record["protocol"])
+        alike = Runs([record for record in complete if _code_of(record) == _code_of(last)])
         presenter = Presenter(alike)
         what, figure, against, source = presenter.headline()
         origin = "" if source in ("", last["device"]["kind"]) else f" ({source})"

@@ -32,6 +32,10 @@ class Presenter:
         with self._noting_faults("The presentation could not be loaded"):
             self._find_declared()
 
+    @property
+    def has_own_charts(self) -> bool:
+        return self._declared.charts is not None
+
     def headline(self) -> Headline:
         if self._declared.headline:
             with self._noting_faults("The headline could not be worked out"):
@@ -84,6 +88,11 @@ class Presenter:
             if own and declared.protocol == first["protocol"]:
                 self._declared, self._own_runs = declared, Runs(own)
                 return
+            if own:
+                self.notes.append(
+                    f"These runs have protocol {first['protocol']}, and the experiment's "
+                    f"presentation is for {declared.protocol}, so they are shown plainly."
+                )
 
     @contextlib.contextmanager
     def _noting_faults(self, what: str) -> Iterator[None]:

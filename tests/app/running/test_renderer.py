@@ -5,14 +5,15 @@ import contextlib
 import os
 import signal
 import subprocess
+import threading
 import time
 
 import nbformat
 import psutil
 import pytest
 
-from gpunb import charts
-from gpunb.app.running.execution import renderer
+from gpunb import charts, drawing
+from gpunb.app.running import batch as batches
 from gpunb.app.running.progress import Progress
 from gpunb.inputs.notebooks import outputs, read_notebook
 
@@ -41,7 +42,7 @@ def renderers_of(process):
     found = []
     for child in process.children():
         with contextlib.suppress(psutil.Error):
-            found += [child] * (renderer.__name__ in child.cmdline())
+            found += [child] * (drawing.__file__ in child.cmdline())
     return found
 
 
@@ -64,8 +65,9 @@ def progress():
 
 @pytest.fixture
 def draw(progress):
-    with contextlib.closing(renderer.Renderer(progress)) as opened:
-        yield opened.draw
+    drawing.RENDERER.close()
+    yield lambda path: batches._draw(path, progress)
+    drawing.RENDERER.close()
     assert not renderers_of(psutil.Process())
 
 
@@ -89,12 +91,12 @@ def test_a_picture_shows_the_cleaned_chart(command, write_case, tmp_path):
 def test_no_cell_runs_until_the_previous_case_is_drawn(
     invoke, write_case, write_plan, monkeypatch, tmp_path
 ):
-    def draw_slowly(self, path):
+    def draw_slowly(path, progress):
         time.sleep(3)  # longer than a kernel takes to start
         with (tmp_path / "order").open("a") as order:
             order.write("drawn ")
 
-    monkeypatch.setattr(renderer.Renderer, "draw", draw_slowly)
+    monkeypatch.setattr(batches, "_draw", draw_slowly)
     write_case("with open('order', 'a') as order: order.write('ran ')")
     assert invoke("run", write_plan(repeats=2), "--out", "out").exit_code == 0
     assert (tmp_path / "order").read_text().split() == ["ran", "drawn"] * 2
@@ -119,22 +121,16 @@ def test_a_broken_chart_costs_only_its_own_picture(draw, write_charts, capsys):
     assert "mixed.ipynb: chart 2 cannot be drawn" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("fault", ["took over 1 s", "was cut short"])
-def test_a_hang_or_a_crash_loses_nothing(draw, progress, write_charts, monkeypatch, capsys, fault):
-    path = write_charts("huge.ipynb", ENDLESS)
-    before = path.read_bytes()
-    with monkeypatch.context() as patch:
-        if "over" in fault:
-            patch.setattr(renderer, "MOST_SECONDS", 1)
-        else:
-            patch.setattr(
-                progress, "tick", lambda: [p.kill() for p in renderers_of(psutil.Process())]
-            )
-        draw(path)
-    assert f"huge.ipynb: drawing its charts {fault}" in capsys.readouterr().out
-    assert path.read_bytes() == before
-    draw(later := write_charts("later.ipynb", DOT))
-    assert drawn_in(later) == [True]
+@pytest.mark.parametrize("fault", ["It took over 4 s", "The renderer crashed"])
+def test_a_hang_or_a_crash_costs_only_that_chart(draw, write_charts, monkeypatch, capsys, fault):
+    draw(write_charts("warm.ipynb", DOT))
+    if "over" in fault:
+        monkeypatch.setattr(drawing, "MOST_SECONDS", 4)
+    else:
+        threading.Timer(0.5, renderers_of(psutil.Process())[0].kill).start()
+    draw(path := write_charts("huge.ipynb", ENDLESS, DOT))
+    assert f"huge.ipynb: chart 1 cannot be drawn. {fault}" in capsys.readouterr().out
+    assert drawn_in(path) == [False, True]
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])

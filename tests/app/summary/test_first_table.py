@@ -91,3 +91,11 @@ def test_every_repeat_counts_towards_the_deadlines(project):
     (file,) = project.glob("data/reference/h100/retrieval_realtime-voice_demo-*")
     ((_, table),) = first_tables(Runs(gpunb.load_runs(file).records * 2))
     assert table["figure"].item().endswith("2 of 2 loops on time")
+
+
+def test_a_headline_is_of_the_latest_code_alone(project):
+    (before,) = gpunb.load_runs(*project.glob("data/reference/h100/retrieval-scale-*.gz")).records
+    small = [entry for entry in before["results"] if entry["axes"].get("n") == 10_000]
+    after = before | {"run_id": "9", "case_source": "edited", "results": small}
+    ((_, table),) = first_tables(Runs([before, after]))
+    assert table["what"].item() == "One search of 10,000 × 768"

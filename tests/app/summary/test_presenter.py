@@ -68,15 +68,17 @@ def test_a_fault_fails_a_test_but_costs_a_user_only_a_note(declare, load, monkey
     page = write_report(runs, tmp_path / "report.html").read_text()
     assert "(KeyError: &#x27;&lt;b&gt;missing&#x27;)" in page
     assert page.count("<img") == 2
-    (_, table), (mine, other) = *summary.first_tables(runs), summary.sections(runs)
-    assert "KeyError" in mine.heading + table["what"][0]
-    assert "KeyError" not in other.heading + table["what"][1]
+    ((_, table),) = summary.first_tables(runs)
+    mine, other = sorted(summary.sections(runs), key=lambda section: section.title)
+    assert "KeyError" in mine.heading + table["what"].iloc[0]
+    assert "KeyError" not in other.heading + table["what"].iloc[1]
 
 
 @pytest.mark.parametrize("unlike", [{"protocol": 2}, {"results": ("other",)}])
 def test_runs_that_a_presentation_is_not_for_are_shown_plainly(declare, unlike):
     mine, _ = summary.sections(declare(lambda: gpunb.Presentation(charts=fail, **unlike)))
-    assert ([chart.title.text for chart in mine.charts], mine.faults) == (["t"], "")
+    assert [chart.title.text for chart in mine.charts] == ["t"]
+    assert ("is for 2" in mine.faults) if "protocol" in unlike else not mine.faults
 
 
 def test_a_name_in_a_record_is_never_imported():

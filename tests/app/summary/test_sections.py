@@ -91,3 +91,44 @@ def test_room_that_later_sections_do_not_need_goes_to_earlier_ones():
         run.add(f"t{number}", pd.DataFrame({"x": [1.5]}))
     found = summary.sections(Runs([run.finish().record, record("b", "A", 1e-6)]), most_charts=10)
     assert [(len(section.charts), section.has_more) for section in found] == [(8, True), (2, False)]
+
+
+def test_versions_of_our_own_experiments_are_not_pooled(project):
+    (before,) = gpunb.load_runs(*project.glob("data/reference/h100/timer_accuracy-*.gz")).records
+    after = before | {"run_id": "9", "subject": [before["subject"][0] | {"source_hash": "new"}]}
+    repeat = after | {"run_id": "99"}
+    mine, latest, earlier = summary.sections(Runs([before, after, repeat, record("z", "A", 1e-6)]))
+    assert (mine.title, len(latest.runs), len(earlier.runs)) == ("z on A", 2, 1)
+    assert ("latest code" in latest.title, "earlier code" in earlier.title) == (True, True)
+
+
+def test_a_record_that_was_replaced_is_left_out_unless_it_shows_other_code(tmp_path):
+    def version(number, seconds, source, status="complete"):
+        subject = [{"name": "f", "source_hash": source, "revision": None}]
+        changes = {"run_id": str(number), "continues": list(map(str, range(number)))}
+        return record("mine", "A", seconds) | changes | {"subject": subject, "status": status}
+
+    runs = Runs(
+        [
+            version(0, 1e-6, "old"),
+            version(1, 9e-6, "wrong", "failed"),
+            version(2, 8e-6, "new"),
+            version(3, 4e-6, "new"),
+        ]
+    )
+    ((_, table),), (section,) = summary.first_tables(runs), summary.sections(runs)
+    assert table["result"].item() == "2 runs without checks"
+    assert list(points(section.charts[0]).values()) == [1, 4]
+
+
+def test_one_path_needs_no_list(project):
+    path = project / "tests/samples/record-v1.json"
+    assert [len(summary.gather(each)) for each in (path, str(path), [path], "")] == [1, 1, 1, 0]
+
+
+def test_no_cell_has_more_outputs_than_jupyterlab_shows():
+    one = record("many", "A", 1e-6)
+    runs = Runs([one | {"run_id": f"{n}", "experiment": f"other {n}"} for n in range(100)])
+    outputs = [page.outputs for page in summary.pages(runs)]
+    assert max(map(len, outputs)) <= 50
+    assert sum(isinstance(each, dict) for page in outputs for each in page) == summary.MOST_CHARTS

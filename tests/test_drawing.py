@@ -2,7 +2,7 @@ import base64
 
 import pytest
 
-from gpunb.charts import recompressed
+from gpunb.drawing import recompressed
 
 SVG = '<svg xmlns="http://www.w3.org/2000/svg" width="600" height="300">{}</svg>'
 
