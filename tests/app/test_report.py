@@ -105,6 +105,7 @@ def test_the_page_works_offline_in_a_browser(odd_runs, project, tmp_path):
             page.set_viewport_size({"width": width, "height": 768})
             edges = "cells => cells.map(cell => cell.getBoundingClientRect().right)"
             assert max(page.eval_on_selector_all(".first td, img, nav a", edges)) <= width
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate("document.body.scrollHeight") < 25_000
         page.click(".first a:text-is('scheduling')")
         assert page.inner_text(":target").startswith("scheduling on NVIDIA H100")

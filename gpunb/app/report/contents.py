@@ -49,7 +49,8 @@ def blocks_of(stored: Runs, with_charts: bool) -> Iterator[Block]:
         yield Text(f"Left out: {counted(replaced, 'record')} that a notebook went on to replace.")
     found = summary.sections(runs, summary.MOST_CHARTS * with_charts)
     sections = {f"section-{n}": each for n, each in enumerate(found[: summary.MOST_SECTIONS], 1)}
-    anchors = {row_of(each.runs.records[0]): key for key, each in reversed(sections.items())}
+    by_age = sorted(sections, key=lambda key: sections[key].runs.records[-1]["run_id"])
+    anchors = {row_of(sections[key].runs.records[0]): key for key in by_age}
     for device, table in summary.first_tables(runs):
         yield Heading(device, 3)
         links = [anchors.get(row, "") for row in table.index]

@@ -27,22 +27,22 @@ body { font: 15px/1.45 system-ui, sans-serif; max-width: 90em; margin: 2em auto;
 h2 { margin-top: 1.8em; border-bottom: 1px solid #8884 }
 h2 > a { float: right; font-size: 13px; font-weight: normal }
 h3 { margin-bottom: 0 }
-nav ul { columns: 26em; padding-left: 1.2em }
-img { max-width: 100%; margin: 0.6em 1.5em 0.6em 0; vertical-align: top }
-summary { margin: 0.6em 0; cursor: pointer }
+nav ul { columns: 26em; overflow-wrap: anywhere; padding-left: 1.2em }
+img { max-width: 100%; margin: 0.6em 0; vertical-align: top }
+summary { overflow-wrap: anywhere; margin: 0.6em 0; cursor: pointer }
 div { max-height: 32em; overflow: auto; margin: 0.8em 0 }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums }
 th, td { padding: 0.25em 0.9em; text-align: left; vertical-align: top; white-space: nowrap }
 td p { margin: 0; width: 48em; white-space: normal }
 th { position: sticky; top: 0; background: color-mix(in srgb, Canvas 85%, steelblue) }
 tr:nth-child(odd) { background: #8881 }
-@media (min-width: 75em) { img { max-width: calc(50% - 2em) } }
+@media (min-width: 75em) { img { max-width: calc(50% - 2em); margin-right: 1.5em } }
 .first { max-height: none }
 .first td { white-space: normal }
 @media (max-width: 50em) {
   .first tr:first-child, .first td:empty { display: none }
   .first table, .first tbody, .first tr { display: block; padding: 0.3em 0 }
-  .first td { display: grid; grid-template-columns: 6em minmax(0, 1fr); padding: 0.1em 0.5em }
+  .first td { display: grid; grid-template-columns: 7em minmax(0, 1fr); padding: 0.1em 0.5em }
   .first td::before { content: attr(data-column); opacity: 0.7 }
 }
 </style>
