@@ -8,6 +8,7 @@ import pandas as pd
 from gpunb import charts
 from gpunb.comparison.verdict import AMBIGUOUS, FAST, SLOW
 from gpunb.display import counted, markdown_text
+from gpunb.experiments.comparison_quality.rules import RULES
 from gpunb.experiments.comparison_quality.study import on_changed, on_unchanged
 from gpunb.presentation import OURS, Headline, Presentation, entries_named
 from gpunb.record import Runs
@@ -25,7 +26,8 @@ def headline(runs: Runs) -> Headline | None:
         found = changed[changed["size"] == size].set_index("rule")["detection"]
         said = {rule: f"{found[rule]:.0%} and {alarms[rule]:.1%}" for rule in found.index}
         # The strongest peer has the most detections left once its false alarms are taken off.
-        peers = (found - alarms).drop(OURS)
+        # A rule from a notebook's cell is no peer: it may have been fitted to these very samples.
+        peers = (found - alarms).filter(RULES).drop(OURS)
         against = f"{peers.idxmax()}: {said[peers.idxmax()]}" if len(peers) else ""
         what = f"Changes of {size:.0%} found, and false alarms"
         return Headline(what, said[OURS], against, source)
@@ -78,7 +80,7 @@ def trade_off_chart(trade_off: pd.DataFrame) -> alt.TopLevelMixin:
 
     A line joins the thresholds of one rule.
     """
-    data = trade_off.groupby(["rule", "threshold"], sort=False)[
+    data = trade_off.groupby(["rule", "threshold"], sort=False, dropna=False)[
         ["false_alarms", "detection"]
     ].mean()
     runs, effect = trade_off["runs"].iloc[0], trade_off["effect"].iloc[0]
@@ -116,27 +118,46 @@ def as_percent(scores: pd.DataFrame) -> pd.DataFrame:
 
 
 def live_reading(trials: pd.DataFrame) -> str:
-    """Markdown that says how gpunb's rule did in the table of live `trials`."""
-    ours = trials[trials["rule"] == OURS]
-    if ours.empty:
-        return "gpunb's rule was not among those scored."
-    selves, dosed = ours[ours["part"] == "self"], ours[ours["part"] == "dose"]
-    alarms = selves["verdict"].isin([FAST, SLOW]).sum()
-    unsettled = (selves.loc[selves["kernel_seconds"] > 50e-6, "verdict"] == AMBIGUOUS).mean()
-    seconds = ours.loc[ours["kernel_seconds"] < 500e-6, "seconds"].median()
-    lines = [
-        f"On {markdown_text(ours['device'].iloc[0])}, `compare` raised **{alarms} false alarms in "
-        f"{len(selves)}** comparisons of unchanged code. For kernels over 50 µs, {unsettled:.1%} "
-        f"were AMBIGUOUS. For kernels under 0.5 ms, the median verdict took {seconds:.2f} s. "
-        f"Clocks were {'locked' if ours['clocks_locked'].any() else 'not locked'}.",
-        "",
-    ]
-    for row in on_changed(dosed).itertuples():
-        lines.append(
+    """Markdown that says how gpunb's rule, and any of your own, did in the live `trials`."""
+    parts = [_reading_of_ours(trials[trials["rule"] == OURS])]
+    for name, rows in trials[~trials["rule"].isin(RULES)].groupby("rule", sort=False):
+        selves = rows.loc[rows["part"] == "self", "verdict"]
+        parts += [
+            f"The rule {markdown_text(name)} raised **{_alarms(selves)}** comparisons of "
+            "unchanged code.",
+            "\n".join(_detections(rows)),
+        ]
+    return "\n\n".join(parts)
+
+
+def _alarms(verdicts: pd.Series) -> str:
+    return f"{counted(verdicts.isin([FAST, SLOW]).sum(), 'false alarm')} in {len(verdicts)}"
+
+
+def _detections(trials: pd.DataFrame) -> Iterator[str]:
+    for row in on_changed(trials[trials["part"] == "dose"]).itertuples():
+        yield (
             f"- A real change of {row.size:.0%} was found in **{row.detection:.1%}** of "
             f"{row.trials} trials, and reversed in {row.reversals:.1%}."
         )
-    return "\n".join(lines)
+
+
+def _reading_of_ours(ours: pd.DataFrame) -> str:
+    if ours.empty:
+        return "gpunb's rule was not among those scored."
+    selves = ours[ours["part"] == "self"]
+    long = selves.loc[selves["kernel_seconds"] > 50e-6, "verdict"]
+    costs = ours.loc[ours["kernel_seconds"] < 500e-6, "seconds"]
+    sentences = [
+        f"On {markdown_text(ours['device'].iloc[0])}, `compare` raised "
+        f"**{_alarms(selves['verdict'])}** comparisons of unchanged code."
+    ]
+    if len(long):
+        sentences += [f"For kernels over 50 µs, {(long == AMBIGUOUS).mean():.1%} were AMBIGUOUS."]
+    if len(costs):
+        sentences += [f"For kernels under 0.5 ms, the median verdict took {costs.median():.2f} s."]
+    sentences += [f"Clocks were {'locked' if ours['clocks_locked'].any() else 'not locked'}."]
+    return "\n".join([" ".join(sentences), "", *_detections(ours)])
 
 
 def stored_reading(unchanged: pd.DataFrame, changed: pd.DataFrame) -> str:
@@ -147,11 +168,12 @@ def stored_reading(unchanged: pd.DataFrame, changed: pd.DataFrame) -> str:
         smallest = smallest_found(whole[whole["runs"] == runs])
         lines += [f"With {counted(runs, 'recorded run')} a side:", ""]
         for row in rows.itertuples():
-            size = smallest.get(row.rule)
-            found = "no change tried" if pd.isna(size) else f"changes of {size:.0%}"
+            size = smallest.get(row.rule, float("nan"))
+            found = f"The smallest change that it found four times in five was {size:.0%}."
+            if pd.isna(size):
+                found = "It found no change tried as often as four times in five."
             lines.append(
-                f"- {markdown_text(row.rule)} raised {row.false_alarms:.1%} false alarms, and "
-                f"found {found} four times in five."
+                f"- {markdown_text(row.rule)} raised {row.false_alarms:.1%} false alarms. {found}"
             )
         lines.append("")
     return "\n".join(lines)

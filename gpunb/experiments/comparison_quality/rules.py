@@ -1,10 +1,11 @@
 """The methods of comparison that are scored: warm-ups, stopping rules and decision rules.
 
-To try another, add it to `WARM_UPS`, `STOPS` or `RULES`.
+`RULES` holds gpunb's decision rule and its peers. One that a notebook defines is an `OwnRule`.
 """
 
 import functools
 import math
+import reprlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -13,6 +14,7 @@ import numpy as np
 
 from gpunb.comparison.stored import Process, estimate_change, mean_clock
 from gpunb.comparison.verdict import AMBIGUOUS, CONFIDENCE, FAST, MARGIN, SAME, SLOW
+from gpunb.display import one_line
 from gpunb.errors import InputError, suggest
 from gpunb.presentation import OURS
 from gpunb.timing import sampling
@@ -192,6 +194,65 @@ def named(kind: str, name: str, table: dict[str, T]) -> T:
     if name not in table:
         raise InputError(f"No {kind} is called {name!r}. {suggest(name, table)}")
     return table[name]
+
+
+class OwnRule:
+    """A decision rule of your own, to put in a list of rules beside the built-in ones' names.
+
+    `function(base, new)` gets each side's times, as an array of seconds, and returns "FAST",
+    "SLOW", "SAME" or "AMBIGUOUS". Tables call it by its `name` with " (yours)" added, so that it
+    cannot pass for a built-in rule. Calling it gives the verdict, or says what went wrong.
+    """
+
+    def __init__(self, name: str, function: Callable[[np.ndarray, np.ndarray], str]) -> None:
+        if not callable(function):
+            raise InputError(
+                f"The rule {name!r} must be a function, not {type(function).__name__}. "
+                "Pass the function itself, without calling it."
+            )
+        self.name, self.function = f"{name} (yours)", function
+
+    def __call__(self, base: np.ndarray, new: np.ndarray) -> str:
+        try:
+            # Copies, since the function may sort them, and other rules judge the same samples.
+            verdict = self.function(np.array(base), np.array(new))
+        except Exception as error:
+            raise InputError(
+                f"The rule {self.name!r} raised {type(error).__name__}: {one_line(error, 200)}\n"
+                f"It was given two arrays of seconds, with {len(base)} and {len(new)} samples. "
+                "Mend it, and run its cell and those below it again."
+            ) from error
+        if isinstance(verdict, np.ndarray) and not verdict.ndim:  # as from np.where
+            verdict = verdict.item()
+        if not isinstance(verdict, str) or verdict not in (FAST, SLOW, SAME, AMBIGUOUS):
+            raise InputError(
+                f"The rule {self.name!r} returned {one_line(reprlib.repr(verdict))}. It must "
+                'return "FAST", "SLOW", "SAME" or "AMBIGUOUS", whatever the samples.'
+            )
+        return str(verdict)
+
+
+def chosen_rules(rules: Sequence[str | OwnRule]) -> dict[str, Rule]:
+    """Each of `rules`, by the name that the tables give it."""
+    chosen: dict[str, Rule] = {}
+    for rule in rules:
+        if isinstance(rule, str):
+            chosen[rule] = named("rule", rule, RULES)
+        elif not isinstance(rule, OwnRule):
+            raise InputError(
+                f"A rule must be a name or an OwnRule, not {type(rule).__name__}. "
+                'Wrap a function as study.OwnRule("its name", function).'
+            )
+        elif rule.name in chosen:
+            raise InputError(f"Two rules are called {rule.name!r}. Give each a name of its own.")
+        else:
+            chosen[rule.name] = _at_one_threshold(rule)
+    return chosen
+
+
+def _at_one_threshold(rule: OwnRule) -> Rule:
+    """Any threshold is inside the function, so the tables do not know it."""
+    return Rule(_pooled(lambda base, new, *_: rule(base.seconds, new.seconds)), [math.nan])
 
 
 def kept_samples(seconds: np.ndarray, clocks: np.ndarray, warm_up: str, stop: str) -> Samples:

@@ -9,7 +9,7 @@ import itertools
 import math
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,15 +21,25 @@ from gpunb.comparison.verdict import AMBIGUOUS, CONFIDENCE, FAST, MARGIN, SAME, 
 from gpunb.device import Device
 from gpunb.device.info import LOCKED_CLOCKS
 from gpunb.errors import InputError, whole_number
-from gpunb.experiments.comparison_quality.gpu import BUILDS, KERNELS, Benchmarks
+from gpunb.experiments.comparison_quality.gpu import BUILDS, KERNELS, SOURCE, Benchmarks, Kernel
 from gpunb.experiments.comparison_quality.recordings import Recordings, load_recordings, record
-from gpunb.experiments.comparison_quality.rules import OURS, RULES, Samples, kept_samples, named
+from gpunb.experiments.comparison_quality.rules import (
+    OURS,
+    OwnRule,
+    Samples,
+    chosen_rules,
+    kept_samples,
+    named,
+)
 from gpunb.timing import measure
 from gpunb.timing.gpu import GpuTimer, Work
 from gpunb.timing.sampling import WallSampler
 
 __all__ = [
+    "SOURCE",
+    "Kernel",
     "KernelPairs",
+    "OwnRule",
     "Pair",
     "Replay",
     "load_recordings",
@@ -69,15 +79,16 @@ class Pair:
 
 
 class KernelPairs:
-    """Makes a `Pair` for each of the eight kernels and each way of changing it.
+    """Makes a `Pair` for each of `kernels`, which are by name, and each way of changing it.
 
-    Make it and use it within `card.use()`. `dosed` adds rows to its list `linearity`: the seconds
-    that one added step costs, and the fraction by which half the dose strays from a straight line.
+    Make it and use it within `card.use()`. `step_seconds` adds a row to its list `linearity`: the
+    cost of one added step, and the fraction by which half the dose strays from a straight line.
     """
 
-    def __init__(self, card: Device) -> None:
+    def __init__(self, card: Device, kernels: Mapping[str, Kernel] = KERNELS) -> None:
         self._card = card
-        self._bench = Benchmarks()
+        self.kernels = dict(kernels)
+        self._bench = Benchmarks(kernels=self.kernels.values())
         self._original = self._bench.load()
         self._builds = {}
         for build in BUILDS:
@@ -96,42 +107,55 @@ class KernelPairs:
 
     def kernels_are_right(self) -> bool:
         """Whether every build of every kernel agrees with NumPy."""
-        functions = {kernel.function for kernel in KERNELS.values()}
+        functions = {kernel.function for kernel in self.kernels.values()}
         modules = self._builds.values()
         return all(self._bench.matches_reference(m, name) for m in modules for name in functions)
 
     def unchanged(self) -> Iterator[Pair]:
         """Pairs of the same machine code, loaded twice."""
-        for name in KERNELS:
-            yield Pair(name, "none", self._launch(name), self._launch(name, "placebo"), 0.0)
+        for name in self.kernels:
+            yield Pair(name, "none", self.launch(name), self._launch(name, "placebo"), 0.0)
+
+    def launch(self, name: str, change: str | None = None, steps: int = 0) -> Work:
+        """A function that launches the kernel `name`, slowed by so many `steps` of a `change`.
+
+        The changes are "dependent arithmetic" and "shared-memory traffic".
+        """
+        chains = {named("change", change, ALTERATIONS): steps} if change else {}
+        return self._launch(name, **chains)
+
+    def seconds(self, name: str, change: str | None = None, steps: int = 0) -> float:
+        """The median time of `launch(name, change, steps)`."""
+        return measure(self.launch(name, change, steps), device=self._card, max_time=0.05).median
+
+    def step_seconds(self, name: str, change: str, plain: float) -> float:
+        """What one step of `change` adds to the kernel `name`, which takes `plain` seconds."""
+        single, double = (self.seconds(name, change, n * _LARGE_DOSE) for n in (1, 2))
+        step = (double - plain) / (2 * _LARGE_DOSE)
+        bend = (single - plain) / (step * _LARGE_DOSE) - 1
+        self.linearity.append({"kernel": name, "change": change, "step": step, "bend": bend})
+        return step
 
     def dosed(self, effects: Sequence[float]) -> Iterator[Pair]:
         """Pairs in which a dose of extra steps slows the new side by each fraction in `effects`.
 
         Both sides run one binary. Two large doses give the cost of a step, and so the true effect.
         """
-        for name in KERNELS:
-            plain = self._seconds(self._launch(name))
-            for change, argument in ALTERATIONS.items():
-                single, double = (
-                    self._seconds(self._launch(name, **{argument: n * _LARGE_DOSE})) for n in (1, 2)
-                )
-                step = (double - plain) / (2 * _LARGE_DOSE)
-                bend = (single - plain) / (step * _LARGE_DOSE) - 1
-                self.linearity.append(
-                    {"kernel": name, "change": change, "step": step, "bend": bend}
-                )
+        for name in self.kernels:
+            plain = self.seconds(name)
+            for change in ALTERATIONS:
+                step = self.step_seconds(name, change, plain)
                 for effect in effects:
                     steps = max(round(effect * plain / step), 1)
-                    altered = self._launch(name, **{argument: steps})
-                    yield Pair(name, change, self._launch(name), altered, steps * step / plain)
+                    altered = self.launch(name, change, steps)
+                    yield Pair(name, change, self.launch(name), altered, steps * step / plain)
 
     def rebuilt(self) -> Iterator[Pair]:
         """Pairs that differ in compiler options. The host's clock gives the true effect.
 
-        Only the long kernels are used, since that clock cannot time the short ones well enough.
+        Only kernels whose names end in "long" are used, since that clock cannot time short ones.
         """
-        for name in (name for name in KERNELS if name.endswith("long")):
+        for name in (name for name in self.kernels if name.endswith("long")):
             for build in self._builds:
                 base, new = self._launch(name), self._launch(name, build)
                 truth = host_timed_change(base, new)
@@ -141,10 +165,7 @@ class KernelPairs:
 
     def _launch(self, name: str, build: str | None = None, /, **chains: int) -> Work:
         module = self._builds[build] if build else self._original
-        return self._bench.launcher(module, KERNELS[name], **chains)
-
-    def _seconds(self, fn: Work) -> float:
-        return measure(fn, device=self._card, max_time=0.05).median
+        return self._bench.launcher(module, self.kernels[name], **chains)
 
 
 def host_timed_change(base: Work, new: Work) -> Estimate:
@@ -164,15 +185,15 @@ def host_timed_change(base: Work, new: Work) -> Estimate:
 
 
 def run_trials(
-    pairs: Iterable[Pair], repeats: int, rules: Sequence[str], card: Device
+    pairs: Iterable[Pair], repeats: int, rules: Sequence[str | OwnRule], card: Device
 ) -> pd.DataFrame:
     """Run `compare` on each pair `repeats` times on `card`, swapping the order every other time.
 
-    Each of the named `rules` judges the same samples. Returns a row for each trial and rule, with
+    Each of the `rules` judges the same samples. Returns a row for each trial and rule, with
     the true effect, the verdict and, for gpunb's rule, the interval as low and high. The column
     clocks_locked is true if NVML gave "application clocks" as a reason for the card's clock.
     """
-    rows = []
+    rows, chosen = [], chosen_rules(rules)
     for pair in pairs:
         for repeat in range(repeats):
             swapped = repeat % 2 == 1
@@ -189,12 +210,12 @@ def run_trials(
                 "clocks_locked": LOCKED_CLOCKS in result.new.throttle_reasons,
             }
             sides = [[Samples(side.samples, side.sm_clocks)] for side in (result.base, result.new)]
-            for rule in rules:
+            for name, rule in chosen.items():
                 verdict, (low, high) = result.verdict, result.interval
-                if rule != OURS:
-                    verdict, _ = named("rule", rule, RULES).decide(*sides)
+                if name != OURS:
+                    verdict, _ = rule.decide(*sides)
                     low = high = math.nan
-                rows.append(facts | {"rule": rule, "verdict": verdict, "low": low, "high": high})
+                rows.append(facts | {"rule": name, "verdict": verdict, "low": low, "high": high})
     return pd.DataFrame(rows)
 
 
@@ -222,39 +243,44 @@ class Replay:
         self._seconds = dict(zip(recordings.kernels, typical, strict=True))
 
     def trials(
-        self, rules: Sequence[str], sizes: Sequence[float], runs: int, draws: int
+        self, rules: Sequence[str | OwnRule], sizes: Sequence[float], runs: int, draws: int
     ) -> pd.DataFrame:
-        """A row for each verdict of the named `rules`, on unchanged runs and on changed ones.
+        """A row for each verdict of the `rules`, on unchanged runs and on changed ones.
 
         A run is scaled up and down by each fraction in `sizes`, in whole and by halves.
         """
         effects = [sign * size for size in sizes for sign in (1, -1)]
         changes = [(0.0, "whole"), *itertools.product(effects, PARTS)]
-        rows = []
+        rows, chosen = [], chosen_rules(rules)
         for kernel, effect, part, sides in self._sides(changes, runs, draws):
             seconds = sum(float(run.seconds.sum()) for side in sides for run in side)
-            for rule in rules:
-                verdict, interval = named("rule", rule, RULES).decide(*sides)
+            for name, rule in chosen.items():
+                verdict, interval = rule.decide(*sides)
                 # Half a run altered has no one true ratio for an interval to cover.
                 low, high = interval if interval and part == "whole" else (math.nan, math.nan)
                 facts = (kernel, self._seconds[kernel], part, effect, abs(effect), seconds)
-                rows.append((*facts, rule, verdict, low, high))
+                rows.append((*facts, name, verdict, low, high))
         columns = ["kernel", "kernel_seconds", "change", "effect", "size", "seconds"]
         return pd.DataFrame(rows, columns=[*columns, "rule", "verdict", "low", "high"])
 
-    def trade_off(self, rules: Sequence[str], effect: float, runs: int, draws: int) -> pd.DataFrame:
-        """False alarms and detection of `effect`, for each rule at each of its thresholds."""
-        rows = []
+    def trade_off(
+        self, rules: Sequence[str | OwnRule], effect: float, runs: int, draws: int
+    ) -> pd.DataFrame:
+        """False alarms and detection of `effect`, for each rule at each of its thresholds.
+
+        An `OwnRule` has one row, whose threshold is NaN.
+        """
+        rows, chosen = [], chosen_rules(rules)
         for _, change, _, sides in self._sides([(0.0, "whole"), (effect, "whole")], runs, draws):
-            for name in rules:
-                rule = named("rule", name, RULES)
+            for name, rule in chosen.items():
                 for threshold in rule.thresholds:
                     verdict, _ = rule.decide(*sides, threshold)
                     hit = verdict == SLOW if change else verdict in (FAST, SLOW)
-                    rows.append((name, threshold, "detection" if change else "false_alarms", hit))
-        hits = pd.DataFrame(rows, columns=["rule", "threshold", "measure", "hit"])
-        table = hits.pivot_table("hit", ["rule", "threshold"], "measure", "mean", sort=False)
-        return table.rename_axis(columns=None).reset_index().assign(effect=effect)
+                    rates = (math.nan, float(hit)) if change else (float(hit), math.nan)
+                    rows.append((name, threshold, *rates))
+        hits = pd.DataFrame(rows, columns=["rule", "threshold", "false_alarms", "detection"])
+        table = hits.groupby(["rule", "threshold"], sort=False, dropna=False).mean()
+        return table.reset_index().assign(effect=effect)
 
     def suites(self, sizes: Sequence[float], runs: int, draws: int) -> pd.DataFrame:
         """How often gpunb's rule flags a change when it judges all the kernels as one suite.

@@ -89,3 +89,13 @@ def test_a_run_of_stored_pairs_alone_is_shown_plainly():
     assert "false alarms" not in presenter.headline().what
     list(presenter.charts())
     assert presenter.notes == []
+
+
+def test_an_own_rule_is_charted_but_is_never_the_peer(replay):
+    own = study.OwnRule("U test", lambda a, b: "SLOW" if b.mean() > 1.02 * a.mean() else "SAME")
+    assert shown(replayed(replay, ["gpunb", own]))[0].against == ""
+    runs = gpunb.Runs([replayed(replay, [*BOTH, own])])
+    assert present.headline(runs).against.startswith("U test: ")
+    (chart,) = present.summary_charts(runs)
+    (points,) = gpunb.charts.specification(chart)["datasets"].values()
+    assert [point["detection"] for point in points if point["rule"] == own.name] == [1]

@@ -106,3 +106,44 @@ def test_every_rule_judges_each_live_trial_in_both_orders():
     assert trials["verdict"].tolist() == ["SLOW", "SLOW", "FAST", "FAST"]
     assert trials["effect"].tolist() == pytest.approx([9, 9, -0.9, -0.9])
     assert trials["low"].notna().tolist() == [True, False] * 2
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda base, new: "slow", "returned 'slow'. It must return"),
+        (lambda base, new: np.nan, "returned nan"),
+        (lambda base, new: new > 0, r"returned array\("),
+        (lambda base, new: 1 / 0, "raised ZeroDivisionError: division by zero"),
+        (lambda base: "SAME", "raised TypeError.*\n.*two arrays of seconds"),
+        ("SAME", "must be a function, not str"),
+    ],
+)
+def test_a_broken_rule_is_named_with_its_fault(replay, function, message):
+    with pytest.raises(ValueError, match=f"The rule 'mine.*{message}"):
+        replay.trials([study.OwnRule("mine", function)], [0.01], 1, 1)
+
+
+def test_mistakes_in_the_lists_of_rules_and_kernels(replay):
+    with pytest.raises(ValueError, match="Wrap a function"):
+        replay.trials([max], [0.01], 1, 1)
+    with pytest.raises(ValueError, match="Two rules are called"):
+        replay.trials([study.OwnRule("mine", max), study.OwnRule("mine", min)], [0.01], 1, 1)
+    with pytest.raises(ValueError, match="Did you mean 'multiply_add'"):
+        study.Kernel("multiply-add", 1)
+    with pytest.raises(ValueError, match="values_per_thread must be"):
+        study.Kernel("stream", 0)
+
+
+def test_an_own_rule_is_scored_as_the_same_built_in_one_and_cannot_alter_the_samples(replay):
+    def threshold(base, new):
+        change = np.median(new) / np.median(base) - 1
+        base[:] = 0
+        return np.where(abs(change) <= 0.01, "SAME", "SLOW" if change > 0 else "FAST")
+
+    both = [study.OwnRule("1% threshold", threshold), "1% threshold"]
+    verdicts = replay.trials(both, [0.01], 1, 2)["verdict"].tolist()
+    assert verdicts[::2] == verdicts[1::2] and len(set(verdicts)) == 3
+    table = replay.trade_off(both, 0.01, 1, 2).set_index("rule")
+    own, built_in = table.loc["1% threshold (yours)"], table.query("threshold == 0.01").iloc[0]
+    assert own.drop("threshold").equals(built_in.drop("threshold"))

@@ -1,6 +1,7 @@
 """Compiles and launches the eight benchmarks of `kernels.cu`, each in several builds."""
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from gpunb.cuda.compiler import compile_for
+from gpunb.errors import InputError, suggest, whole_number
 from gpunb.experiments.comparison_quality.reference import expected_output
 from gpunb.timing.gpu import Work
 
 SOURCE = Path(__file__).with_name("kernels.cu")
+FUNCTIONS = ("stream", "gather", "multiply_add", "cosine")
 _THREADS, _BLOCKS_PER_SM = 256, 4
 # Even the unaltered kernel runs a short chain, so that a longer one takes no new path.
 _BASE_CHAIN = 16
@@ -27,9 +30,22 @@ BUILDS = {
 
 @dataclass(frozen=True)
 class Kernel:
+    """One of the `FUNCTIONS` of kernels.cu, and how much work to give it.
+
+    Each thread handles `values_per_thread` values. multiply_add and cosine repeat their operation
+    `steps` times on each.
+    """
+
     function: str
     values_per_thread: int
     steps: int = 0
+
+    def __post_init__(self) -> None:
+        if self.function not in FUNCTIONS:
+            hint = suggest(self.function, FUNCTIONS)
+            raise InputError(f"No kernel function is called {self.function!r}. {hint}")
+        whole_number("values_per_thread", self.values_per_thread, 1)
+        whole_number("steps", self.steps, 0)
 
 
 KERNELS = {
@@ -47,15 +63,21 @@ KERNELS = {
 class Benchmarks:
     """Launches the kernels on the current device. Every kernel and build shares two buffers."""
 
-    def __init__(self, values: int = 0) -> None:
-        """`values` sizes the buffers. By default they fit the longest kernel."""
+    def __init__(self, values: int = 0, kernels: Iterable[Kernel] = ()) -> None:
+        """`values` sizes the buffers. By default they fit all of `KERNELS` and `kernels`."""
         import cupy
 
         self._cupy = cupy
         device = cupy.cuda.Device()
         self._architecture = int(device.compute_capability)
         self._blocks = device.attributes["MultiProcessorCount"] * _BLOCKS_PER_SM
-        most = self._blocks * _THREADS * max(k.values_per_thread for k in KERNELS.values())
+        per_thread = max(kernel.values_per_thread for kernel in (*KERNELS.values(), *kernels))
+        most = self._blocks * _THREADS * per_thread
+        if most + self._blocks * _THREADS >= 2**31:
+            raise InputError(
+                f"{per_thread:,} values a thread overflow the kernels' 32-bit index on this card. "
+                "Lower values_per_thread."
+            )
         self._in = (cupy.arange(values or most, dtype=np.int32) % 1009).astype(np.float32)
         self._in /= np.float32(1009)
         self._out = cupy.zeros_like(self._in)
@@ -88,7 +110,7 @@ class Benchmarks:
     def matches_reference(self, module: Any, function: str, count: int = 100_004) -> bool:
         """Whether a kernel agrees with NumPy. It takes few steps, so the input still matters."""
         self._out[: count + 1] = np.nan
-        self.launcher(module, Kernel(function, 0, steps=5), 3, 3, count)()
+        self.launcher(module, Kernel(function, 1, steps=5), 3, 3, count)()
         found = self._out[: count + 1].get()
         expected = expected_output(function, self._in[:count].get(), 5)
         # Fast-math's cosine is good to about 5e-7 a step.
