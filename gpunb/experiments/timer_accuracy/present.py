@@ -37,9 +37,11 @@ def reading(spins: pd.DataFrame, readings: pd.DataFrame | None) -> str:
     lines = [f"On {markdown_text(spins['device'].iloc[0])}, the largest error on a spin was:", ""]
     for timer, error in worst.items():
         verdict = "within" if error <= TOLERANCE else "outside"
-        lines.append(f"- {timer}: **{error:.2f} µs**, {verdict} {TOLERANCE} µs")
+        lines.append(f"- {markdown_text(timer)}: **{error:.2f} µs**, {verdict} {TOLERANCE} µs")
     if readings is None:
-        return "\n".join([*lines, "", "CUPTI was not consulted: it needs a GPU and PyTorch."])
+        return "\n".join(
+            [*lines, "", "CUPTI was not consulted: it needs `peers`, a GPU and PyTorch."]
+        )
     errors = cupti_errors(readings)
     agreed = (errors["error"].abs() <= errors["allowed"]).sum()
     closing = (

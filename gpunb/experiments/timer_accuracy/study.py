@@ -32,6 +32,11 @@ def has_pytorch(device: Device) -> bool:
     return device.is_gpu and pytorch_has_gpu()
 
 
+def has_triton(device: Device) -> bool:
+    """Say whether Triton is installed, with the PyTorch that it needs to time `device`."""
+    return has_pytorch(device) and importlib.util.find_spec("triton") is not None
+
+
 def other_timers(device: Device) -> dict[str, Callable[[Work], Measurement]]:
     """Give Triton's and CuPy's timers by name, as far as they can run on `device`.
 
@@ -39,16 +44,16 @@ def other_timers(device: Device) -> dict[str, Callable[[Work], Measurement]]:
     them while the device is current.
     """
     timers: dict[str, Callable[[Work], Measurement]] = {}
-    if has_pytorch(device) and importlib.util.find_spec("triton"):
+    if has_triton(device):
         from triton.testing import do_bench
 
-        timers["Triton do_bench"] = lambda fn: _as_measurement(
+        timers["Triton do_bench"] = lambda fn: as_measurement(
             np.array(do_bench(fn, return_mode="all")) / 1e3, "cold", device
         )
     if device.is_gpu:
         from cupyx.profiler import benchmark
 
-        timers["CuPy benchmark"] = lambda fn: _as_measurement(
+        timers["CuPy benchmark"] = lambda fn: as_measurement(
             benchmark(fn, n_repeat=1000).gpu_times[0], "warm", device
         )
     return timers
@@ -103,8 +108,12 @@ def cupti_times(fn: Work, mode: str, device: Device) -> Measurement | None:
         return None
     spans = sorted((event.time_range.start, event.time_range.end) for event in events)
     by_call = np.diff(spans).reshape(_PROFILED_CALLS, -1).sum(axis=1)
-    return _as_measurement(by_call / 1e6, mode, device)
+    return as_measurement(by_call / 1e6, mode, device)
 
 
-def _as_measurement(seconds: np.ndarray, mode: str, device: Device) -> Measurement:
+def as_measurement(seconds: np.ndarray, mode: str, device: Device) -> Measurement:
+    """Give another timer's samples, in `seconds`, as a `Measurement` that was taken on `device`.
+
+    `mode` says how it ran the calls: "cold" if it flushed the cache before each, or else "warm".
+    """
     return Measurement(np.round(seconds, 9), mode, device.kind, device.name)
