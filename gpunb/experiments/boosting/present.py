@@ -254,9 +254,17 @@ def summary_charts(runs: Runs) -> Iterator[alt.TopLevelMixin]:
         if fits["outputs"].nunique() > 1:
             yield scaling_chart(fits)
             continue
-        yield from loss_time_charts(fits, study.records[0]["parameters"])
+        parameters = study.records[0]["parameters"]
+        if "settings" in study.names():
+            parameters = parameters | shared_settings(study.table("settings"))
+        yield from loss_time_charts(fits, parameters)
         if "curves" in study.names():
             yield learning_chart(study.table("curves"), fits)
+
+
+def shared_settings(settings: pd.DataFrame) -> dict[str, Any]:
+    """From the result "settings", each value that all fits share, and None where they differ."""
+    return {name: own.iloc[0] if own.nunique() == 1 else None for name, own in settings.items()}
 
 
 def _on_equal_folds(fits: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -331,7 +339,7 @@ def reading(
     `fits` is the result of that name, `choice` and `constant_loss` are from `study`, and
     `parameters` are the run's, which decide whether the paper's figures are quoted.
     """
-    ours = fits[(fits["library"] == OURS) & (fits["limit"] == parameters["n_estimators"])]
+    ours = fits[fits["library"] == OURS].head(len(choice.table))  # The rest are for the peer.
     paper = paper_results(parameters)
     lines = [
         f"On {markdown_text(fits['device'].iloc[0])}, where predicting the training means gives a "
@@ -358,6 +366,18 @@ def reading(
         if (choice.table["status"] != CONVERGED).any():
             lines[-1] += " Some fits were capped, so the choice holds for this many trees only."
     return "\n".join(lines)
+
+
+def gains_reading(gains: pd.DataFrame) -> str:
+    """Sum up the result "gains" in Markdown, and say which sketches the fits cannot use."""
+    if gains["gain_kept"].isna().all():
+        return "No split of the sample gains anything, so the sketches have no score."
+    ranked = gains.sort_values("gain_kept", ascending=False, kind="stable")
+    shares = ", ".join(f"`{row.sketch}` {row.gain_kept:.0%}" for row in ranked.itertuples())
+    text = f"On the sample, the sketches kept these shares of the gain: {shares}."
+    if own := ", ".join(f"`{name}`" for name in gains.loc[~gains["in_engine"], "sketch"]):
+        text += f" The engine does not compute {own} as written here, so no fit uses that code."
+    return text
 
 
 def _fit_line(fit: pd.Series, paper: pd.DataFrame | None) -> str:

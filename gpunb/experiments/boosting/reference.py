@@ -70,11 +70,12 @@ def row_losses(loss: str, scores: np.ndarray, targets: np.ndarray) -> np.ndarray
 # Sketches
 
 
-def sketch(shape: Shape, weighted: Pair, key: int, leaf_gains: np.ndarray | None) -> Pair:
+def sketch(
+    shape: Shape, weighted: Pair, rng: "Draws | np.random.Generator", leaf_gains: np.ndarray | None
+) -> Pair:
     """Reduce every row's weighted gradients and hessians to the columns that a tree is grown on.
 
-    `key` seeds the draws. `leaf_gains`, for `filter`, is what each output would gain from the
-    previous tree's leaves.
+    `leaf_gains`, for `filter`, is what each output would gain from the previous tree's leaves.
 
     `rand` draws outputs with replacement, 90% by their mean squared gradient plus 0.001 and 10%
     evenly, and scales them to be unbiased. `filter` draws likewise by `leaf_gains`, unscaled.
@@ -83,7 +84,7 @@ def sketch(shape: Shape, weighted: Pair, key: int, leaf_gains: np.ndarray | None
     if shape.sketch == "full":
         return weighted
     if shape.sketch == "proj":
-        directions = normal(key, shape.width * shape.outputs).reshape(shape.width, -1).T
+        directions = rng.standard_normal(shape.width * shape.outputs).reshape(shape.width, -1).T
         directions = (directions / np.sqrt(shape.width)).astype(np.float32)
         return gradients @ directions, hessians @ np.square(directions)
     if leaf_gains is None:
@@ -94,7 +95,7 @@ def sketch(shape: Shape, weighted: Pair, key: int, leaf_gains: np.ndarray | None
         picks = np.argsort(-importance.astype(np.float32), kind="stable")[: shape.width]
         return gradients[:, picks], hessians[:, picks]
     chances = _chances(importance + 0.001 if shape.sketch == "rand" else importance)
-    picks = np.searchsorted(chances.cumsum()[:-1], uniform(key, shape.width), "right")
+    picks = np.searchsorted(chances.cumsum()[:-1], rng.random(shape.width), "right")
     scales = 1 / np.sqrt(shape.width * chances[picks]) if shape.sketch == "rand" else 1
     return gradients[:, picks] * np.float32(scales), hessians[:, picks]
 
@@ -212,6 +213,19 @@ def normal(key: int, count: int) -> np.ndarray:
     return np.sqrt(-2 * np.log(radius)) * np.cos(2 * np.pi * turn)
 
 
+@dataclass(frozen=True)
+class Draws:
+    """The numbers for one sketch, under the names that NumPy's generators use."""
+
+    key: int
+
+    def random(self, count: int) -> np.ndarray:
+        return uniform(self.key, count)
+
+    def standard_normal(self, count: int) -> np.ndarray:
+        return normal(self.key, count)
+
+
 def subset(key: int, size: int, count: int) -> np.ndarray:
     """Exactly `size` of range(count): those that a random permutation puts first."""
     if size == count:
@@ -246,7 +260,7 @@ class NumpyTrainer:
         self._scores = np.tile(self._start.first_scores, (self._shape.all_rows, 1))
         self._lambda = self._settings.lambda_l2 / problem.weight_unit
         self._least_gain = self._settings.min_gain_to_split / problem.weight_unit
-        self._leaf_of = np.empty(self._shape.all_rows, np.int64)
+        self.leaf_of = np.empty(self._shape.all_rows, np.int64)
         self._tree = 0
 
     def order(self, trees: int) -> None:
@@ -255,18 +269,25 @@ class NumpyTrainer:
     def close(self) -> None:
         """Nothing runs in the background."""
 
+    def next_derivatives(self) -> Pair:
+        """The training rows' gradients and hessians, for the next tree."""
+        rows = self._shape.rows
+        return derivatives(self._shape.loss, self._scores[:rows], self._start.targets[:rows])
+
+    def leaf_gains(self, gradients: np.ndarray, hessians: np.ndarray) -> np.ndarray:
+        """What each output would gain from the last tree's leaves."""
+        curvature = hessians if self._shape.use_hess else np.ones_like(hessians[:, :1])
+        sums, damped = self._leaf_sums(np.arange(self._shape.rows), (gradients, curvature))
+        return (sums * sums / damped).sum(axis=0)
+
     def collect(self) -> Grown:
         shape, start, rows = self._shape, self._start, self._shape.rows
         weights = start.weights[:rows, None]
-        gradients, hessians = derivatives(shape.loss, self._scores[:rows], start.targets[:rows])
-        leaf_gains = None
-        if shape.sketch == "filter" and self._tree:
-            sums, damped = self._leaf_sums(
-                np.arange(rows), (gradients, hessians if shape.use_hess else np.ones_like(weights))
-            )
-            leaf_gains = (sums * sums / damped).sum(axis=0)
+        gradients, hessians = self.next_derivatives()
+        filters = shape.sketch == "filter" and self._tree
+        leaf_gains = self.leaf_gains(gradients, hessians) if filters else None
         weighted = gradients * weights, hessians * weights
-        narrow = sketch(shape, weighted, self._key(FOR_SKETCH), leaf_gains)
+        narrow = sketch(shape, weighted, Draws(self._key(FOR_SKETCH)), leaf_gains)
         sampled = subset(self._key(FOR_ROWS), shape.sampled_rows, rows)
         curvature = narrow[1] if shape.use_hess else weights[:, : shape.hessians]
         splits = self._grow(sampled, Grid.of(narrow[0][sampled], curvature[sampled]))
@@ -275,7 +296,7 @@ class NumpyTrainer:
         values = (-self._settings.learning_rate * sums / damped).astype(np.float32)
         if shape.loss != SQUARED:
             values = values.clip(-WORST_LOG_LOSS, WORST_LOG_LOSS)
-        self._scores += values[self._leaf_of]
+        self._scores += values[self.leaf_of]
         self._tree += 1
         each = row_losses(shape.loss, self._scores[rows:], start.targets[rows:])
         loss = (each * start.weights[rows:]).sum(keepdims=True)
@@ -300,7 +321,7 @@ class NumpyTrainer:
                 found = self._search.best(own, grid.cells[place_of[own]], features, rule)
             if found is None:
                 splits.append(_LEAF)
-                self._leaf_of[rows] = leaves
+                self.leaf_of[rows] = leaves
                 leaves += 1
                 continue
             gain, feature, last_bin, missing_left = found
@@ -312,9 +333,9 @@ class NumpyTrainer:
 
     def _leaf_sums(self, rows: np.ndarray, pair: Pair) -> Pair:
         """Each leaf's sum of those rows' weighted gradients, and of their hessians plus λ."""
-        size = self._leaf_of.max() + 1, self._shape.rows
+        size = self.leaf_of.max() + 1, self._shape.rows
         weights = self._start.weights[rows].astype(np.float64)
-        members = sparse.csr_array((weights, (self._leaf_of[rows], rows)), shape=size)
+        members = sparse.csr_array((weights, (self.leaf_of[rows], rows)), shape=size)
         gradients, hessians = (members @ part for part in pair)
         return gradients, hessians.clip(self._shape.rows / 2**50) + self._lambda
 

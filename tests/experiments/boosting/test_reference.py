@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from gpunb.experiments.boosting import SketchBoostClassifier, SketchBoostRegressor, reference
 from gpunb.experiments.boosting.problem import find_bins
-from gpunb.experiments.boosting.reference import assign_bins, sketch
+from gpunb.experiments.boosting.reference import Draws, assign_bins, sketch
 from gpunb.experiments.boosting.settings import LOSSES, Settings, Shape
 
 
@@ -124,7 +124,8 @@ def sketches_of(name, gradients, count, leaf_gains=None):
     sizes = {"rows": 9, "all_rows": 9, "features": 1, "outputs": gradients.shape[1]}
     shape = Shape.of(settings, "binary", weighted=False, **sizes)
     keys = (reference.key_for(1, tree, reference.FOR_SKETCH) for tree in range(count))
-    return np.array([sketch(shape, (gradients, gradients), key, leaf_gains)[0] for key in keys])
+    pair = gradients, gradients
+    return np.array([sketch(shape, pair, Draws(key), leaf_gains)[0] for key in keys])
 
 
 @pytest.mark.parametrize("name", ["rand", "proj"])

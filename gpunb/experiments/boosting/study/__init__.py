@@ -1,6 +1,7 @@
-"""What the boosting notebook measures: timed fits of gpunb and Py-Boost on one fold."""
+"""What the boosting notebook measures: sketches, and timed fits of gpunb and Py-Boost."""
 
-from gpunb.experiments.boosting.study.contenders import ENGINE, peers, sketches_in
+from gpunb.experiments.boosting.study.contenders import ENGINE, engine, peers, sketches_in
+from gpunb.experiments.boosting.study.sketching import sample_gradients, score_sketches
 from gpunb.experiments.boosting.study.trial import (
     choose,
     constant_loss,

@@ -4,13 +4,14 @@ import contextlib
 import importlib.util
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any
 
 import numpy as np
 
 from gpunb.device import resolve_device
+from gpunb.errors import InputError
 from gpunb.experiments.boosting.data.dataset import MULTICLASS, MULTILABEL, REGRESSION, Dataset
 from gpunb.experiments.boosting.estimators import SketchBoostClassifier, SketchBoostRegressor
 from gpunb.experiments.boosting.matrices import single
@@ -33,11 +34,12 @@ class Fitted:
     kept: int
     losses: np.ndarray
     stopped_early: bool
+    options: Options = field(default_factory=dict)  # as the model itself reports them
 
 
 @dataclass(frozen=True)
 class Contender:
-    """A library to measure with `run_trial`. `ENGINE` is gpunb's, and `peers` gives the others."""
+    """A library to measure with `run_trial`. `engine` gives gpunb's, and `peers` the others."""
 
     name: str
     # Does what need not be timed, and returns the fit itself.
@@ -51,23 +53,37 @@ def sketches_in(text: str) -> list[str]:
     return list(SKETCHES if words == ["all"] else dict.fromkeys(map(checked_sketch, words)))
 
 
-def _prepare_ours(workload: Workload, options: Options) -> Callable[[], Fitted]:
-    is_real, train, valid = workload.task == REGRESSION, workload.train, workload.valid
+def fit_estimator(workload: Workload, options: Options) -> Any:
+    """The notebook's `fit`, for callers that bring none."""
+    train, valid = workload.train, workload.valid
+    eval_set = (valid.X, valid.y) if valid else None
+    if workload.task == "regression":
+        return SketchBoostRegressor(**options).fit(train.X, train.y, eval_set=eval_set)
+    return SketchBoostClassifier(**options).fit(train.X, train.y, eval_set=eval_set)
 
-    def fit() -> Fitted:
-        kind = SketchBoostRegressor if is_real else SketchBoostClassifier
+
+def engine(fit: Callable[[Workload, Options], Any]) -> Contender:
+    """gpunb as a contender, where `fit(workload, options)` returns the fitted estimator."""
+
+    def prepare(workload: Workload, options: Options) -> Callable[[], Fitted]:
         # In a batch nobody is watching, and a bar would only litter the saved notebook.
-        model: Any = kind(**options, progress=False if current_case() else "auto")
-        model.fit(train.X, train.y, eval_set=valid and (valid.X, valid.y))
-        predict = model.predict if is_real else model.predict_proba
-        counts = model.n_iter_, model.n_estimators_
-        early = model.ended_by_ == EARLY_STOPPING
-        return Fitted(model, predict, *counts, model.validation_loss_, early)
+        progress = False if current_case() else "auto"
+        return lambda: _fitted(fit(workload, options | {"progress": progress}), workload.task)
 
-    return fit
+    return Contender(OURS, prepare, allocates_often=False)
 
 
-ENGINE = Contender(OURS, _prepare_ours, allocates_often=False)
+def _fitted(model: Any, task: str) -> Fitted:
+    kind = SketchBoostRegressor if task == REGRESSION else SketchBoostClassifier
+    if not (isinstance(model, kind) and hasattr(model, "trained_")):
+        raise InputError(f"For {task} data, fit must return a fitted {kind.__name__}.")
+    predict = getattr(model, "predict" if task == REGRESSION else "predict_proba")
+    counts = model.n_iter_, model.n_estimators_
+    early = model.ended_by_ == EARLY_STOPPING
+    return Fitted(model, predict, *counts, model.validation_loss_, early, model.get_params())
+
+
+ENGINE = engine(fit_estimator)
 
 
 def peers(device: str) -> list[Contender]:
@@ -91,7 +107,7 @@ def _prepare_py_boost(workload: Workload, options: Options) -> Callable[[], Fitt
     same = (
         "sketch_outputs max_depth min_data_in_leaf subsample colsample lambda_l2 max_bin use_hess"
     )
-    patience = options["early_stopping_rounds"]
+    patience = options["early_stopping_rounds"] or 0
     theirs = {name: options[name] for name in same.split()} | {
         "loss": {MULTILABEL: "bce", MULTICLASS: "crossentropy", REGRESSION: "mse"}[workload.task],
         "sketch_method": None if options["sketch"] == "full" else options["sketch"],

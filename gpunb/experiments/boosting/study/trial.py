@@ -18,6 +18,7 @@ from gpunb.device import Device, resolve_device
 from gpunb.device.memory import peak_gpu_memory
 from gpunb.errors import InputError, whole_number
 from gpunb.experiments.boosting.data.dataset import MULTICLASS, MULTILABEL, REGRESSION, Dataset
+from gpunb.experiments.boosting.estimators import SketchBoostRegressor
 from gpunb.experiments.boosting.matrices import dense
 from gpunb.experiments.boosting.settings import CAPPED, CONVERGED
 from gpunb.experiments.boosting.study.contenders import ENGINE, Contender, Fitted, Options
@@ -47,9 +48,14 @@ class Trial:
     figures: dict[str, Any]
     fitted: Fitted
     validation_rows: np.ndarray  # the loss of each
+    options: Options  # those that the fit used, which may not be those that it was given
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame([self.axes | self.figures])
+
+    def settings(self) -> pd.DataFrame:
+        """The estimator's parameters, as one row."""
+        return pd.DataFrame([self.options]).drop(columns=["device", "progress"], errors="ignore")
 
     def curve(self) -> pd.DataFrame:
         """The validation loss after some of the trees, among them the last that was kept."""
@@ -87,7 +93,7 @@ def run_trial(
     """Time one library's fit and prediction, and score it. Returns a `Trial`, for `run.add`.
 
     Args:
-        contender: `ENGINE`, or one of `peers`.
+        contender: What `engine` gives, or one of `peers`.
         workload: The rows, from `load_workload`.
         options: The estimator's parameters, by name.
         warmup_trees: The most trees of an untimed fit that comes first. 0 leaves it out.
@@ -105,6 +111,13 @@ def run_trial(
         watches = not (memory_fit or contender.allocates_often)
         (fitted, seconds), gpu_bytes = _watched(lambda: _timed(fit, device), device, watches)
         rss_bytes = psutil.Process().memory_info().rss
+        used = options | fitted.options
+        elsewhere = resolve_device(used["device"])
+        if (elsewhere.kind, elsewhere.ordinal) != (device.kind, device.ordinal):
+            raise InputError(
+                f"The fit ran on {elsewhere}, but would be recorded for {device}. "
+                "Set the parameter device, and leave it as it is in fit."
+            )
         times = []
         for _ in range(_PREDICTIONS if device.is_gpu else 1):
             predictions, elapsed = _timed(lambda: fitted.predict(workload.test.X), device)
@@ -115,8 +128,9 @@ def run_trial(
             workload, workload.valid, fitted.predict(workload.valid.X)
         )
     test, outputs = Quality(workload, workload.test, predictions), workload.axes["outputs"]
-    k = outputs if options["sketch"] == "full" else min(options["sketch_outputs"], outputs)
-    axes = {"library": contender.name, "sketch": options["sketch"], "k": k, "limit": limit}
+    k = outputs if used["sketch"] == "full" else min(used["sketch_outputs"], outputs)
+    axes = {"library": contender.name, "sketch": used["sketch"], "k": k}
+    axes["limit"] = used["n_estimators"]
     figures = {
         "status": CONVERGED if fitted.stopped_early else CAPPED,
         "executed": fitted.executed,
@@ -132,7 +146,7 @@ def run_trial(
         "precision_at": min(top_k, outputs),
     }
     rows = valid.row_losses if valid else np.empty(0)
-    return Trial(axes | workload.axes, figures, fitted, rows)
+    return Trial(axes | workload.axes, figures, fitted, rows, used)
 
 
 def _timed(work: Callable[[], Result], device: Device) -> tuple[Result, float]:
@@ -197,10 +211,11 @@ class Quality:
         return float(np.take_along_axis(self._truth, likeliest, axis=1).mean())
 
 
-def matches_reference(task: str, options: Options) -> bool:
+def matches_reference(task: str, options: Options, contender: Contender = ENGINE) -> bool:
     """Whether the device grows the trees that NumPy grows, on a small problem of that `task`.
 
-    Of the estimator's `options`, it uses `device`, `sketch` and `use_hess`.
+    Of the estimator's `options`, it uses `device`, `sketch` and `use_hess`. `contender` is what
+    `engine` gives.
     """
     rng = np.random.default_rng(0)
     X = rng.normal(size=(_CHECK_ROWS, 8)).astype(np.float32)
@@ -211,10 +226,12 @@ def matches_reference(task: str, options: Options) -> bool:
     y = {MULTILABEL: signal > np.linspace(2, 4, _CHECK_OUTPUTS), MULTICLASS: signal.argmax(axis=1)}
     rows = Dataset(X, y.get(task, signal), [], [])
     small = Workload("check", "none", task, rows, rows, valid=rows)
-    fixed = {name: options[name] for name in ("sketch", "use_hess")}
+    fixed = SketchBoostRegressor().get_params()  # An edited fit may read any of them.
+    fixed |= {name: options[name] for name in ("sketch", "use_hess")}
     fixed |= {"n_estimators": 3, "max_depth": 3, "learning_rate": 0.3, "subsample": 0.8}
     ours, reference = (
-        ENGINE.prepare(small, fixed | {"device": device})() for device in (options["device"], "cpu")
+        contender.prepare(small, fixed | {"device": device})()
+        for device in (options["device"], "cpu")
     )
     has_same_splits = np.array_equal(ours.model.forest_.feature, reference.model.forest_.feature)
     return has_same_splits and bool(np.allclose(ours.losses, reference.losses, _TOLERANCE))
