@@ -118,15 +118,26 @@ class Gpu(display.Described):
         """
         sizes = ", ".join(str(size // 2**10) for size in self.carveouts)
         gpcs = ", ".join(str(len(gpc)) for gpc in self.gpcs)
+        lone = counted(sum(map(len, self.lone)), "SM")
+        owner = "texture processing cluster (TPC)" if self.carveout_per_tpc else "SM"
+        numbering = {
+            SINGLY: "one to each SM in turn",
+            IN_PAIRS: "to the SMs in turn, in pairs",
+            BY_GPC: "to one GPC after another",
+        }
         return f"Block scheduling on {self.name}", {
-            "SMs": f"{self.sms}, each with {self.blocks_per_sm} blocks, {self.warps_per_sm} warps, "
-            f"{self.registers_per_sm:,} registers and {byte_size(self.carveouts[-1])} shared",
-            "carve-outs": f"{sizes} KiB, for each {'TPC' if self.carveout_per_tpc else 'SM'}",
-            "ties go to": ", ".join(map(str, self.order[:12])) + ", …" * (self.sms > 12),
-            "blocks are numbered": self.numbering,
-            "GPCs": f"of {gpcs} SMs, and {counted(sum(map(len, self.lone)), 'lone SM')}"
+            "streaming multiprocessors (SMs)": str(self.sms),
+            "each SM holds": f"{self.blocks_per_sm} blocks, {self.warps_per_sm} warps, "
+            f"{self.registers_per_sm:,} registers and {byte_size(self.carveouts[-1])} of shared "
+            "memory",
+            "graphics processing clusters (GPCs)": f"{len(self.gpcs)}, with {gpcs} SMs"
+            + f"; {lone} served apart from them" * bool(self.lone)
             if gpcs
             else "unknown",
+            "carve-outs of shared memory": f"{sizes} KiB, set for each {owner}",
+            "order among SMs with equal room": ", ".join(map(str, self.order[:12]))
+            + ", …" * (self.sms > 12),
+            "block indices are dealt": numbering.get(self.numbering, self.numbering),
             "queue": f"{self.most_kernels} kernels; priorities 0 to {self.highest_priority}",
         }
 

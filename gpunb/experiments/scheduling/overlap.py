@@ -137,7 +137,9 @@ def will_overlap(kernels: Scenario, gpu: str | Gpu) -> Overlap:
     found = [] if share >= ENOUGH else list(_working_changes(read, names, card))
     changes = pd.DataFrame(found, columns=["change", "share", "seconds"])
     changes = changes.sort_values("seconds", kind="stable", ignore_index=True)
-    return Overlap(share, float(blocks["end"].max()), _waits(blocks, names), changes, card.name)
+    return Overlap(
+        share, float(blocks["end"].max()), waits_in_words(blocks, names), changes, card.name
+    )
 
 
 def overlap_share(blocks: pd.DataFrame) -> float:
@@ -154,7 +156,7 @@ def overlap_share(blocks: pd.DataFrame) -> float:
     return min(1.0, float(together / blocks.groupby("kernel")["end"].max().min()))
 
 
-def _waits(blocks: pd.DataFrame, names: list[str]) -> list[str]:
+def waits_in_words(blocks: pd.DataFrame, names: list[str]) -> list[str]:
     """What each kernel's first block to wait was waiting for."""
     waited = blocks[blocks["waited_for"] != ""]
     return [

@@ -110,6 +110,15 @@ def read_scenario(scenario: Scenario, gpu: Gpu) -> list[Kernel]:
     return kernels
 
 
+def same_launches(one: Scenario, other: Scenario, gpu: Gpu) -> bool:
+    """Names, the labels of streams, and defaults that are written out make no difference."""
+    first, second = (
+        [vars(k) | {"durations": k.durations.tolist()} for k in read_scenario(each, gpu)]
+        for each in (one, other)
+    )
+    return first == second
+
+
 def _kernel(entry: dict[str, Any], stream: int, gpu: Gpu, blocks_left: int) -> Kernel:
     for key in entry:
         if key not in KEYS and not _RESULT_KEY.fullmatch(str(key)):

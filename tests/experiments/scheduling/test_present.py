@@ -11,7 +11,7 @@ from gpunb.experiments.scheduling.present import PRESENTATION
 from gpunb.experiments.scheduling.study.traces import Case
 
 MINE = [{"blocks": 2, "threads": 1, "duration": (0.01, 0.02), "name": "<b>"}]
-TRIAL, INDICES, YOURS = "2 random scenarios", "Which block went where", "Your scenario"
+TRIAL, INDICES, YOURS = "2 random scenarios", "The order in which the SMs", "Your scenario"
 STARTS = "Starts of waiting kernels predicted in 2 scenarios"
 
 
@@ -47,7 +47,66 @@ def test_the_reading_of_a_trial_gives_each_method_its_own_share():
     )
     text = present.trial_reading(starts)
     assert "1 scenario, kept of 5 drawn, 1 of 2 kernels waited" in text
-    assert "is 100.0%, against 0.0% for round-robin" in text and "is 50.0%, against 0.0%" in text
+    assert "when 100.0% of those start" in text and "puts 50.0% of the blocks" in text
+    assert text.count("against 0.0% for round-robin") == 2
+
+
+ONE_WARP = {"blocks": 1, "threads": 32, "duration": 0.01}
+
+
+@pytest.mark.parametrize("number", [*study.QUESTIONS, 15])
+def test_an_edited_test_gets_an_account_of_its_own_kernels(pretend, number):
+    run = gpunb.start_run("scheduling", device="cpu")
+    run.add("gpu", H100)
+    study.trace_into(run, str(number), [ONE_WARP | {"stream": "s"}] * 2, pretend(H100))
+    case = study.cases_in(run)[str(number)]
+    found = present.answer(number, case)
+    assert found.measured.startswith("K0 starts without waiting; K1 starts at 10.0 ms")
+    assert "K1 waits for K0, which comes before it" in found.remarks[0]
+    assert (found.verdict, found.predicted) == (present.EDITED, True)
+    assert f"Test {number}, " in present.charts_of(number, case)[0].title.text
+    headline = PRESENTATION.headline(gpunb.Runs([run.finish().record]))
+    assert headline.what == "Tests predicted, 1 of them edited"
+
+
+def test_longer_blocks_are_an_edit_unless_the_unit_says_so(pretend):
+    for unit, is_original in ((0.01, False), (0.02, True)):
+        run = gpunb.start_run("scheduling", device="cpu", parameters={"unit": unit})
+        run.add("gpu", H100)
+        study.trace_into(run, "3", study.QUESTIONS[3].scenario(H100, 0.02), pretend(H100))
+        assert study.cases_in(gpunb.Runs([run.finish().record]))["3"].is_original(3) == is_original
+
+
+def test_another_unit_is_simulated_rather_than_shown_from_the_recording():
+    recorded = study.cases_in(gpunb.recording_of("scheduling").runs)
+    run = gpunb.start_run("scheduling", device="cpu")
+    assert study.simulated_cases(run, recorded, unit=0.02) == {}
+    study.simulate_into(run, "3", study.QUESTIONS[3].scenario(H100, 0.02), H100)
+    (row,) = present.answers(study.simulated_cases(run, recorded, unit=0.02)).itertuples()
+    assert (row.source, row.predicted) == ("simulated", "no trace")
+    assert row.answer == study.QUESTIONS[3].published
+
+
+def test_the_chart_of_shares_counts_every_sm_even_one_without_a_block():
+    blocks = simulate([ONE_WARP | {"blocks": n, "stream": 0} for n in (3, 161)], "V100")
+    spec = charts.specification(present.share_chart(blocks, sms=80))
+    (bars,) = map(pd.DataFrame, spec["datasets"].values())
+    sms = (bars["until"] - bars["sm"]).groupby([bars["kernel"], bars["blocks"]]).sum()
+    assert sms.to_dict() == {(0, 0): 77, (0, 1): 3, (1, 2): 79, (1, 3): 1}
+    assert "K1: 161 blocks, 2 to 3 each" in charts.to_svg(spec)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "words"),
+    [
+        ("H100", ["order changes", "K1: 8 on other SMs", "K2: same as K0"]),
+        ("A100", ["repeats", "K1: same as K0"]),
+    ],
+)
+def test_the_chart_of_the_order_says_whether_it_repeats(gpu, words):
+    (chart,) = present.charts_of(7, case_of(7, PRESETS[gpu]))
+    drawn = charts.to_svg(charts.specification(chart))
+    assert [each for each in words if each not in drawn] == []
 
 
 def record_of(parts, card):

@@ -19,7 +19,7 @@ WORDS = {
     BLOCK_SLOTS: "for a block slot that {} held",
     WARP_SLOTS: "for warp slots that {} held",
     REGISTERS: "for registers that {} held",
-    PARTITIONS: "for {} to leave: there was room in all, but not in each quarter of the SM",
+    PARTITIONS: "for {} to leave: the SM had enough room in total, but not in each of its quarters",
     SHARED_MEMORY: "for shared memory that {} held",
     GAPS: "for {} to leave: enough shared memory was free, but not in one piece",
     CARVEOUT: "for {} to leave: a busy SM keeps its split into L1 and shared memory",

@@ -6,4 +6,10 @@ trace of the user's own scenario.
 
 from gpunb.experiments.scheduling.study.questions import QUESTIONS, chosen
 from gpunb.experiments.scheduling.study.random_scenarios import run_trial
-from gpunb.experiments.scheduling.study.traces import MINE, cases_in, trace_into
+from gpunb.experiments.scheduling.study.traces import (
+    MINE,
+    cases_in,
+    simulate_into,
+    simulated_cases,
+    trace_into,
+)

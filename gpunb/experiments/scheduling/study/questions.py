@@ -1,7 +1,8 @@
 """The fourteen tests of nicolaswilde/thread-block-scheduling, sized from the card.
 
 Each test is a scenario, and a way to read an answer from its table of blocks, whether that was
-measured or simulated. Durations here are multiples of the notebook's `unit`.
+measured or simulated. Durations here are multiples of the notebook's `unit`. The notebook writes
+the same kernels out, and these tell whether a reader has edited them.
 
 The launches have the original's shapes. Test 2 runs its twenty grids in one stream, test 7 runs its
 grid three times, and test 11 asks for local memory where the original spills registers.
@@ -104,7 +105,11 @@ def _by_last_start(*answers: str) -> Callable[[pd.DataFrame, Gpu], str]:
 def _shares(blocks: pd.DataFrame, gpu: Gpu) -> str:
     counts = pd.crosstab(blocks["kernel"], blocks["sm"])
     even = counts.shape[1] == gpu.sms and (counts.max(axis=1) - counts.min(axis=1) <= 1).all()
-    return "Yes: no SM gets two more than another" if even else "No: some SMs get more"
+    return (
+        "Yes: the shares differ by one block at most"
+        if even
+        else "No: the shares differ by two blocks or more"
+    )
 
 
 def _order(blocks: pd.DataFrame, _: Gpu) -> str:
@@ -113,19 +118,23 @@ def _order(blocks: pd.DataFrame, _: Gpu) -> str:
 
 def _at_once(blocks: pd.DataFrame, _: Gpu) -> str:
     starts = _starts(blocks)
-    return f"{(starts == 0).sum()}{'' if starts.any() else ' or more'}"
+    return f"{(starts == 0).sum()} kernels{'' if starts.any() else ' or more'}"
 
 
 def _sm_order(blocks: pd.DataFrame, gpu: Gpu) -> str:
     orders = {tuple(sms) for _, sms in blocks.groupby("kernel")["sm"]}
     if orders == {(*range(0, gpu.sms, 2), *range(1, gpu.sms, 2))}:
         return "The even SMs, then the odd"
-    return "Another order" + (", which changes between launches" if len(orders) > 1 else "")
+    return "Not the even SMs and then the odd, " + (
+        "and the order changes between launches" if len(orders) > 1 else "but always the same order"
+    )
 
 
 def _most_room(blocks: pd.DataFrame, gpu: Gpu) -> str:
     first, _, last = (set(sms) for _, sms in blocks.groupby("kernel")["sm"])
-    return "Beside K0, as if in turn" if last <= first else "Where there is most room"
+    return (
+        "Beside K0, as round-robin would place it" if last <= first else "Where there is most room"
+    )
 
 
 def _rounding(blocks: pd.DataFrame, gpu: Gpu) -> str:
@@ -134,7 +143,11 @@ def _rounding(blocks: pd.DataFrame, gpu: Gpu) -> str:
     unrounded = gpu.registers_per_sm // (352 * 41)
     if gpu.warps_per_sm * WARP // 352 < unrounded:
         return "It cannot be seen: warp slots run out first"
-    return "Yes: a block fewer fits than 41 would allow" if at_once < unrounded else "No"
+    return (
+        "Yes: fewer blocks fit than 41 registers a thread would allow"
+        if at_once < unrounded
+        else "No"
+    )
 
 
 QUESTIONS = {
@@ -142,15 +155,15 @@ QUESTIONS = {
         "Are blocks dispatched singly?",
         lambda g: [_kernel(_filling(g), 1024, duration=2, last_block_duration=1), _kernel(2, 1024)],
         _by_last_start(
-            "K1 did not wait", "Yes: K1 takes the one free slot", "No: K1 waits for two"
+            "K1 did not wait", "Yes: K1 takes the one free slot", "No: K1 waits for two free slots"
         ),
         "Yes: K1 takes the one free slot",
     ),
     2: Question(
-        "Does every SM get an equal share of a kernel's blocks?",
+        "Does every streaming multiprocessor (SM) get an equal share of a kernel's blocks?",
         _twenty_sizes,
         _shares,
-        "Yes: no SM gets two more than another",
+        "Yes: the shares differ by one block at most",
     ),
     3: Question(
         "Can a small kernel overtake one that is waiting?",
@@ -165,7 +178,7 @@ QUESTIONS = {
         "K0, K2, K3, K1",
     ),
     5: Question(
-        "And if that stream has the highest priority?",
+        "In which order do they run, if K0 and K1's stream has the highest priority?",
         lambda g: _four_in_three_streams(g, g.highest_priority),
         _order,
         "K0, K2, K1, K3",
@@ -174,16 +187,16 @@ QUESTIONS = {
         "How many kernels run at once?",
         lambda _: [_kernel(1, 32, duration=4)] * 129,  # Longer, since so many launches take time.
         _at_once,
-        "128",
+        "128 kernels",
     ),
     7: Question(
-        "In which order do blocks go to the SMs?",
+        "In which order do blocks go to the streaming multiprocessors (SMs)?",
         lambda g: [_kernel(g.sms, 32, stream=0)] * 3,
         _sm_order,
         "The even SMs, then the odd",
     ),
     8: Question(
-        "Where does a block go when every SM is busy?",
+        "Where does a block go when every streaming multiprocessor (SM) is busy?",
         lambda g: [
             _kernel(g.sms // 2, 256, 128),
             _kernel(g.sms // 2, 128, 128),
@@ -196,15 +209,15 @@ QUESTIONS = {
         "Are registers rounded up?",
         lambda g: [_kernel(4 * g.sms, 320, 41), _kernel(4 * g.sms, 352, 41)],
         _rounding,
-        "Yes: a block fewer fits than 41 would allow",
+        "Yes: fewer blocks fit than 41 registers a thread would allow",
     ),
     10: Question(
         "Do registers fragment?",
         lambda g: _with_holes(
             g, {"threads": 128, "registers": 64}, {"threads": 128, "registers": 255}
         ),
-        _by_last_start("K8 did not wait", "No: K8 uses four separate holes", "Yes"),
-        "No: K8 uses four separate holes",
+        _by_last_start("K8 did not wait", "No: K8 uses four separate gaps", "Yes"),
+        "No: K8 uses four separate gaps",
     ),
     11: Question(
         "Does a need for more local memory hold a launch back?",
@@ -213,23 +226,25 @@ QUESTIONS = {
         "Yes: K1 waits on an almost empty card",
     ),
     12: Question(
-        "Are an SM's registers partitioned?",
+        "Are the registers of a streaming multiprocessor (SM) partitioned?",
         lambda g: [
             _kernel(g.sms, *each) for each in ((128, 32), (160, 128), (128, 64), (128, 224))
         ],
-        _by_last_start("No", "Yes: K3 waits although enough are free"),
-        "Yes: K3 waits although enough are free",
+        _by_last_start("No", "Yes: K3 waits although enough registers are free"),
+        "Yes: K3 waits although enough registers are free",
     ),
     13: Question(
-        "Does an idle SM have to keep its neighbour's carve-out?",
+        "Must an idle streaming multiprocessor (SM) keep its neighbour's carve-out?",
         lambda g: [_kernel(g.sms // 2, 1), _kernel(g.sms // 2, 1, shared=_KIB)],
-        _by_last_start("K1 starts at once", "Yes: K1 waits with half of the SMs idle"),
+        _by_last_start("No: K1 starts at once", "Yes: K1 waits with half of the SMs idle"),
         "Yes: K1 waits with half of the SMs idle",
     ),
     14: Question(
         "Does shared memory fragment?",
         _shared_holes,
-        _by_last_start("K8 did not wait", "No", "Yes: K8 waits although enough is free"),
-        "Yes: K8 waits although enough is free",
+        _by_last_start(
+            "K8 did not wait", "No", "Yes: K8 waits although enough shared memory is free"
+        ),
+        "Yes: K8 waits although enough shared memory is free",
     ),
 }
