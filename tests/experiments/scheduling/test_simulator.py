@@ -240,7 +240,7 @@ def test_an_unknown_card_is_refused():
 
 def test_a_card_comes_back_from_its_table():
     frame = H100.to_frame()
-    assert Gpu.from_frame(frame) == H100 and "8 lone SMs" in repr(H100)
+    assert Gpu.from_frame(frame) == H100 and "8 SMs served apart" in repr(H100)
     saved = pd.read_csv(io.StringIO(PRESETS["A100"].to_frame().to_csv()))
     assert Gpu.from_frame(saved) == PRESETS["A100"]
     for broken, cause in [
