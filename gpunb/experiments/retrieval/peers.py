@@ -1,8 +1,11 @@
-"""The same search by other libraries: host array in, ids and scores on the host out."""
+"""The same search by other libraries: host array in, ids and scores on the host out.
+
+The notebook has its own copy of each function in `PEERS`, and a test keeps the two the same.
+"""
 
 import importlib.util
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +16,21 @@ from gpunb.experiments.retrieval.arguments import blocks_of, unit_rows
 from gpunb.experiments.retrieval.corpus import Corpus
 
 Search = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+class Task(NamedTuple):
+    """What a peer is given before the clock starts. The arrays are NumPy's, a row per memory."""
+
+    vectors: np.ndarray  # float32, of unit length, as the queries are
+    ages: np.ndarray
+    importances: np.ndarray
+    weights: np.ndarray  # float32: importance × exp(−decay × age)
+    decay: float
+    k: int
+    device: Device
+
+
+PeerMaker = Callable[[Task], dict[str, Search]]
 
 
 def has_pytorch(device: Device) -> bool:
@@ -27,20 +45,13 @@ def has_faiss(device: Device) -> bool:
     return not device.is_gpu or hasattr(faiss, "StandardGpuResources")
 
 
-def installed_peers(corpus: Corpus, device: Device, k: int, decay: float) -> dict[str, Search]:
-    """Those that can run on `device`. They expect queries of unit length, and check nothing."""
+def task_of(corpus: Corpus, device: Device, k: int, decay: float) -> Task:
     vectors = np.empty(corpus.vectors.shape, np.float32)
     for block in blocks_of(len(corpus), corpus.dim):
         vectors[block] = unit_rows(corpus.vectors[block], np, "vectors", block.start)
     weights = np.exp(corpus.log_weights(decay)).astype(np.float32)
-    k = min(k, len(corpus))
-    peers: dict[str, Search] = {}
-    if has_pytorch(device):
-        peers |= _pytorch(corpus, vectors, weights, device, k, decay)
-    if has_faiss(device):
-        peers |= _faiss(vectors, weights, device, k)
-    library = "CuPy" if device.is_gpu else "NumPy"
-    return peers | {f"{library}, fixed weights": _arrays(vectors, weights, device, k)}
+    ages = corpus.now - corpus.timestamps
+    return Task(vectors, ages, corpus.importances, weights, decay, min(k, len(corpus)), device)
 
 
 def places_of_highest(scores: Any, k: int) -> Any:
@@ -52,17 +63,34 @@ def places_of_highest(scores: Any, k: int) -> Any:
     return scores.argsort(axis=-1)[..., -k:]
 
 
-def _pytorch(
-    corpus: Corpus, vectors: np.ndarray, weights: np.ndarray, device: Device, k: int, decay: float
-) -> dict[str, Search]:
+def array_peers(task: Task) -> dict[str, Search]:
+    card, xp, k = task.device, task.device.xp, task.k
+    with card.use():
+        matrix = to_card(task.vectors) if card.is_gpu else task.vectors
+        weights = xp.asarray(task.weights)
+
+    def search(query: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        with card.use():
+            scores = (matrix @ xp.asarray(query)) * weights
+            best = scores.argpartition(-k)[-k:] if xp is np else scores.argsort()[-k:]
+            ids, top = to_host(best), to_host(scores[best])
+        order = np.argsort(-top)
+        return ids[order], top[order]
+
+    return {"CuPy, fixed weights" if card.is_gpu else "NumPy, fixed weights": search}
+
+
+def pytorch_peers(task: Task) -> dict[str, Search]:
+    if not has_pytorch(task.device):
+        return {}
     import torch
 
-    where = torch.device(f"cuda:{device.ordinal}" if device.is_gpu else "cpu")
+    where = torch.device(f"cuda:{task.device.ordinal}" if task.device.is_gpu else "cpu")
     matrix, fixed, ages, importances = (
         torch.as_tensor(array, dtype=torch.float32, device=where)
-        for array in (vectors, weights, corpus.now - corpus.timestamps, corpus.importances)
+        for array in (task.vectors, task.weights, task.ages, task.importances)
     )
-    has_importance = bool((corpus.importances != 1).any())
+    k, decay, has_importance = task.k, task.decay, bool((task.importances != 1).any())
 
     def best(query: np.ndarray, weight: Any) -> tuple[np.ndarray, np.ndarray]:
         scores, ids = torch.topk(torch.mv(matrix, torch.from_numpy(query).to(where)) * weight, k)
@@ -75,34 +103,22 @@ def _pytorch(
     return {"PyTorch": with_decay, "PyTorch, fixed weights": lambda query: best(query, fixed)}
 
 
-def _faiss(vectors: np.ndarray, weights: np.ndarray, device: Device, k: int) -> dict[str, Search]:
+def faiss_peers(task: Task) -> dict[str, Search]:
+    card, k = task.device, task.k
+    if not has_faiss(card) or (card.is_gpu and k > 2048):
+        return {}
     import faiss
 
-    if device.is_gpu and k > 2048:
-        return {}
-    index = faiss.IndexFlatIP(vectors.shape[1])
-    index.add(vectors * weights[:, None])  # FAISS has no weights, so they go into the vectors.
-    if device.is_gpu:
-        index = faiss.index_cpu_to_gpu(faiss.StandardGpuResources(), device.ordinal, index)
+    flat = faiss.IndexFlatIP(task.vectors.shape[1])
+    flat.add(task.vectors * task.weights[:, None])  # It has no weights, so they go into the rows.
+    if card.is_gpu:
+        flat = faiss.index_cpu_to_gpu(faiss.StandardGpuResources(), card.ordinal, flat)
 
     def search(query: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scores, ids = index.search(query[None], k)
+        scores, ids = flat.search(query[None], k)
         return ids[0], scores[0]
 
     return {"FAISS Flat, fixed weights": search}
 
 
-def _arrays(vectors: np.ndarray, weights: np.ndarray, device: Device, k: int) -> Search:
-    xp = device.xp
-    with device.use():
-        matrix, fixed = to_card(vectors) if device.is_gpu else vectors, xp.asarray(weights)
-
-    def search(query: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        with device.use():
-            scores = (matrix @ xp.asarray(query)) * fixed
-            best = places_of_highest(scores, k)
-            ids, top = to_host(best), to_host(scores[best])
-        order = np.argsort(-top)
-        return ids[order], top[order]
-
-    return search
+PEERS = (pytorch_peers, faiss_peers, array_peers)

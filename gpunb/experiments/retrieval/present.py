@@ -12,18 +12,53 @@ from gpunb.experiments.retrieval.search import STAGES
 from gpunb.experiments.retrieval.study import OURS, RECALL_NOTE
 from gpunb.presentation import Headline, Presentation, best_table, entries_named, timed_headline
 from gpunb.record import Runs
+from gpunb.record.format import Record
 
 _WORKLOAD = ["dataset", "dim", "k"]
 _MOST_BARS = 20
 _SIZE_TITLE = "memories (count)"
+_EDITED = "peers edited"
 
 
 def headline(runs: Runs) -> Headline | None:
     if "latency" not in runs.names():
         return None
     latency = largest_table(runs, "latency")
+    record = record_behind(runs, latency)
+    if entries_named(record, "recall"):
+        latency = with_recall(latency, Runs([record]).table("recall"))
     medians = latency.groupby("contender", sort=False)["median"].median()
-    return search_headline(latency, medians, "One search")
+    found = search_headline(latency, medians, "One search")
+    return found._replace(against=f"{found.against}; {_EDITED}") if edits(record) else found
+
+
+def record_behind(runs: Runs, table: pd.DataFrame) -> Record:
+    return next(each for each in runs.records if each["run_id"] == table["run_id"].iloc[0])
+
+
+def edits(record: Record) -> list[str]:
+    """The hashes of the timed functions that were not as the notebook came."""
+    if not entries_named(record, "definitions"):
+        return []
+    table = Runs([record]).table("definitions")
+    return sorted(table.loc[table["edited"], "code_hash"])
+
+
+def noted(chart: alt.TopLevelMixin, note: str) -> alt.TopLevelMixin:
+    if note:
+        chart.title["subtitle"] += f" · {note}"
+    return chart
+
+
+def with_recall(latency: pd.DataFrame, recall: pd.DataFrame) -> pd.DataFrame:
+    """The table "latency", in which a peer that missed true matches has its recall in its name."""
+    lowest = recall.groupby("contender")["recall"].min()
+    names = {
+        name: f"{name} (recall {min(share, 0.999):.3f})"
+        for name, share in lowest[lowest < 1].items()
+        if not name.startswith(OURS)
+    }
+    return latency.assign(contender=latency["contender"].replace(names))
 
 
 def largest_table(runs: Runs, name: str) -> pd.DataFrame:
@@ -118,12 +153,13 @@ def summary_charts(runs: Runs) -> Iterator[alt.TopLevelMixin]:
         checksums = [
             i["sha256"] for i in record["inputs"] if record["parameters"].get("embeddings")
         ]
-        groups.setdefault(repr((options, checksums)), []).append(record)
+        groups.setdefault(repr((options, checksums, edits(record))), []).append(record)
     for alike in map(Runs, groups.values()):
         rate = measured_bandwidth(alike)
         stages, recall = (alike.table(name).groupby(_WORKLOAD) for name in ("stages", "recall"))
         for workload, latency in alike.table("latency").groupby(_WORKLOAD):
-            yield latency_chart(latency, rate)
+            chart = latency_chart(with_recall(latency, recall.get_group(workload)), rate)
+            yield noted(chart, _EDITED if edits(alike.records[0]) else "")
             yield stage_chart(stages.get_group(workload))
             yield recall_chart(recall.get_group(workload))
 
@@ -196,17 +232,16 @@ def reading(latency: pd.DataFrame, recall: pd.DataFrame, bytes_per_second: float
         f"overlap the plain cosine ranking by {ours['cosine_overlap'].mean():.2f}.",
         "",
     ]
-    for n, rows in latency.groupby("n"):
+    for n, rows in with_recall(latency, recall).groupby("n"):
         medians = rows.set_index("contender")["median"]
         own = medians[medians.index.str.startswith(OURS)]
         peers = medians.drop(own.index)
         line = f"- N = {n:,}: a search took **{quantity(own[OURS], 's')}**"
         if len(own) > 1:
             line += f", or {quantity(own.iloc[1], 's')} with the walk"
-        for name in dict.fromkeys([peers.index[0], peers.idxmin()] if len(peers) else []):
-            line += f". {name} took {peers[name] / own[OURS]:.2f}× as long"
-            if len(own) > 1:
-                line += f" ({peers[name] / own.iloc[1]:.2f}× against the walk)"
+        if len(peers):
+            ratios = (f"{markdown_text(name)} {t / own[OURS]:.2f}×" for name, t in peers.items())
+            line += f". The peers' times, against gpunb's without the walk: {'; '.join(ratios)}"
         if bytes_per_second:
             share = rows.set_index("contender")["bytes_per_second"][OURS] / bytes_per_second
             line += f". The card needs {share:.2f}× as long just to read the float32 matrix"

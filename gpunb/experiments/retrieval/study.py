@@ -1,26 +1,44 @@
 """What the retrieval notebook measures: recall against a brute force, and time beside peers."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gpunb.device import Device, resolve_device
+from gpunb.device.arrays import to_card, to_host
 from gpunb.device.memory import count_gpu_allocations, free_bytes
 from gpunb.display import byte_size, counted
 from gpunb.errors import InputError, real_number, whole_number
 from gpunb.experiments.retrieval.arguments import unit_rows
 from gpunb.experiments.retrieval.corpus import Corpus, checked_sizes, load_corpora
+from gpunb.experiments.retrieval.definitions import definitions, require_current
 from gpunb.experiments.retrieval.index import MemoryIndex
-from gpunb.experiments.retrieval.peers import Search, has_faiss, has_pytorch, installed_peers
+from gpunb.experiments.retrieval.peers import (
+    PEERS,
+    PeerMaker,
+    Search,
+    has_faiss,
+    has_pytorch,
+    task_of,
+)
 from gpunb.experiments.retrieval.search import STAGES, Hits
 from gpunb.presentation import OURS
 from gpunb.record import Run
 from gpunb.timing import Measurement
 
-__all__ = ["Benchmark", "load_corpora", "mars_validation", "sizes_that_fit"]
+__all__ = [
+    "Benchmark",
+    "has_faiss",
+    "has_pytorch",
+    "load_corpora",
+    "mars_validation",
+    "sizes_that_fit",
+    "to_card",
+    "to_host",
+]
 
 _WARM_UP_QUERIES = 10
 
@@ -96,8 +114,8 @@ def sizes_that_fit(
 class Benchmark:
     """An index over `corpus` on `device`, and the peers that answer the same queries.
 
-    `k`, `hops` and `decay_per_second` are those of `MemoryIndex.search`. With `peers` false, only
-    the index runs. `.axes` has the labels to record its results under.
+    `k`, `hops` and `decay_per_second` are those of `MemoryIndex.search`. With `peers`, the usual
+    peers run too; `set_peers` gives it others. `.axes` has the labels to record its results under.
     """
 
     def __init__(
@@ -108,7 +126,7 @@ class Benchmark:
         k: int,
         hops: int,
         decay_per_second: float,
-        peers: bool,
+        peers: bool = False,
     ) -> None:
         self.corpus = corpus
         self.k = whole_number("k", k, 1)
@@ -117,9 +135,36 @@ class Benchmark:
         self.queries = unit_rows(corpus.queries, np, "queries", 0).astype(np.float32)
         self.index = corpus.index(device)
         self.axes = {"dataset": corpus.name, "n": len(corpus), "dim": corpus.dim, "k": self.k}
+        self.set_peers(PEERS if peers else ())
+
+    def set_peers(self, makers: Sequence[PeerMaker]) -> None:
+        """Replace the peers with those that the functions in `makers` give.
+
+        Each takes a task, with the fields vectors, ages, importances, weights, decay, k and device.
+        It returns searches by name. A search takes one float32 query of unit length, and returns
+        NumPy arrays of the best ids and their scores.
+        """
         self.contenders = {OURS: self._ours(0), with_hops(self.hops): self._ours(self.hops)}
-        if peers:
-            self.contenders |= installed_peers(corpus, self.index.device, self.k, self.decay)
+        self._makers: list[PeerMaker] = []
+        if not makers:
+            return
+        task = task_of(self.corpus, self.index.device, self.k, self.decay)
+        for make in makers:
+            searches = make(task)
+            if not isinstance(searches, Mapping):
+                raise InputError('Return peers by name, as in `return {"mine": search}`.')
+            for name in searches:
+                if name in self.contenders or name.startswith(OURS):
+                    raise InputError(
+                        f"A peer cannot be called {name!r}. Choose a name that no other peer has, "
+                        f"and that does not begin with {OURS!r}."
+                    )
+            self.contenders |= searches
+            self._makers += [make] if searches else []
+
+    def definitions(self) -> pd.DataFrame:
+        """The source of the functions that made the peers, and whether each was `edited`."""
+        return definitions(self._makers, PEERS)
 
     def search(self, query: np.ndarray, hops: int) -> Hits:
         """One search of the index, with the benchmark's `k`, time and decay."""
@@ -167,6 +212,7 @@ class Benchmark:
 
         Contenders take turns, so that drift of the machine falls on all alike.
         """
+        require_current(self._makers)
         times: dict[str, list[float]] = {name: [] for name in self.contenders}
         queries = list(self.queries)
         for _ in range(whole_number("rounds", rounds, 1)):

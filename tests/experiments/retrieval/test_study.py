@@ -8,7 +8,7 @@ from gpunb.device import Device, resolve_device
 from gpunb.device.arrays import to_host
 from gpunb.experiments.retrieval import study
 from gpunb.experiments.retrieval.corpus import synthetic
-from gpunb.experiments.retrieval.peers import places_of_highest
+from gpunb.experiments.retrieval.peers import array_peers, places_of_highest
 from gpunb.experiments.retrieval.study import (
     NEAR_TIE,
     Benchmark,
@@ -46,6 +46,19 @@ def test_a_search_that_ignores_age_fails_the_recall_check():
     ageless = benchmark("cpu")
     ageless.contenders = {"ageless": lambda query: (ageless.index.search(query, k=5).ids, None)}
     assert ageless.recall()["recall"].item() < 0.9
+
+
+@pytest.mark.parametrize(
+    ("made", "message"),
+    [
+        ({"NumPy, fixed weights": print}, "no other peer has"),
+        ({"gpunb, but mine": print}, "does not begin with"),
+        (print, "by name"),
+    ],
+)
+def test_a_peer_needs_a_name_of_its_own(made, message):
+    with pytest.raises(ValueError, match=message):
+        benchmark("cpu").set_peers([array_peers, lambda task: made])
 
 
 def test_recall_forgives_near_ties_and_nothing_else():
