@@ -32,11 +32,11 @@ def workload(project):
     return make
 
 
-def run_loop(workload, contender=Ours, device="cpu"):
+def run_loop(workload, contender=Ours, device="cpu", paced_loop=loop.paced_loop):
     (n,) = workload.sizes
     data = LoopData(workload, n, resolve_device(device), users_corpus(workload))
     contender = contender(data)
-    trace = loop.drive(contender, data, next(workload.points(n)), workload.seconds)
+    trace = loop.drive(contender, data, next(workload.points(n)), workload.seconds, paced_loop)
     return trace, judge(contender, data, trace.answers).iloc[0]
 
 
@@ -142,6 +142,38 @@ def test_a_stall_shows_as_a_backlog_that_drains(workload, fake_time):
         return row["misses"], row["passed"]
 
     assert [verdict(0.001), verdict(0.004), verdict(1, 0.9)] == [(4, False), (1, True), (0, False)]
+
+
+def loop_over(change):
+    """The usual loop, over frames that `change` has been through."""
+
+    def edited(contender, plan, log):
+        frames = plan.frames()
+        plan.frames = lambda: (change(*frame) for frame in frames)
+        loop.paced_loop(contender, plan, log)
+
+    return edited
+
+
+def test_a_loop_that_skips_work_is_judged_by_what_it_did(workload):
+    lazy = loop_over(lambda frame, queries, _: (frame, [] if frame % 2 else queries, []))
+    trace, judged = run_loop(workload(), paced_loop=lazy)
+    axes = next(workload().points(45))._asdict() | {"contender": "gpunb"}
+    queries = trace.queries.assign(**axes, budget=10)
+    verdict = present.verdicts(queries, pd.DataFrame([{**judged, **axes}])).iloc[0]
+    assert verdict[["exact", "queries", "misses", "passed"]].tolist() == [1, 100, 50, False]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda frame, queries, new: (frame, queries, new if frame else []), "left out a memory"),
+        (lambda frame, queries, new: (frame, [], new), "nothing to check"),
+    ],
+)
+def test_a_loop_that_cannot_be_checked_is_refused(workload, change, message):
+    with pytest.raises(ValueError, match=message):
+        run_loop(workload(), paced_loop=loop_over(change))
 
 
 @pytest.mark.parametrize(

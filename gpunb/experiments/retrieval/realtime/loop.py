@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import psutil
 
 from gpunb.cuda import probes
 from gpunb.device import Device
+from gpunb.errors import InputError
 from gpunb.experiments.retrieval.realtime.checking import Answer, answer_of, sample_of
 from gpunb.experiments.retrieval.realtime.contenders import Contender
 from gpunb.experiments.retrieval.realtime.workload import LoopData, Point
@@ -30,52 +31,123 @@ class Trace(NamedTuple):
     answers: list[Answer]
 
 
-def drive(contender: Contender, data: LoopData, point: Point, seconds: float) -> Trace:
-    """Frame f is due at f / rate, whatever came before. A late one runs at once."""
-    workload, clock, search = data.workload, time.perf_counter, contender.search
-    frames, inserts = workload.frames(seconds), workload.inserts_per_frame
-    firsts = np.searchsorted(data.frame_of_query, np.arange(frames + 1)).tolist()
-    count = firsts[-1]
-    queries, episodes = list(data.queries[:count]), episodes_asked(data, point.scope)
-    arrivals = list(arrivals_of(data, frames * inserts))
-    sampled, watched = sample_of(count, workload.checked), sample_of(frames, _MEMORY_SAMPLES)
-    times = np.full((4, count), np.nan)
-    lateness, latency, on_gpu, inserting = (row.data for row in times)
-    answers, memory = [], []
-    wait_until = waiter(point.wait, point.keepalive, data.device)
+class Plan:
+    """What a loop is to do, all made before its clock starts.
+
+    Attributes:
+        rate: Frames a second.
+        wait_until: Returns once `time.perf_counter` has reached its argument.
+        rehearses: Whether to repeat a query before each frame, and `lead` how many seconds before.
+        queries: The number, the vector and the episode of each.
+    """
+
+    def __init__(self, data: LoopData, point: Point, seconds: float) -> None:
+        workload, self._data = data.workload, data
+        frames = workload.frames(seconds)
+        self.rate, self.rehearses, self.lead = workload.rate, point.wait == "rehearse", 0.0
+        self.firsts = np.searchsorted(data.frame_of_query, np.arange(frames + 1)).tolist()
+        episodes = episodes_asked(data, point.scope)
+        self.queries = [(i, data.queries[i], episodes[i]) for i in range(self.firsts[-1])]
+        self.wait_until = waiter(point.wait, point.keepalive, data.device)
+        self.memory: list[tuple[int, int, int]] = []
+        self._arrivals = list(arrivals_of(data, frames * workload.inserts_per_frame))
+        self._watched = sample_of(frames, _MEMORY_SAMPLES)
+
+    def frames(self) -> Iterator[tuple[int, list, list]]:
+        """Each frame's number, queries and new memories. After some, it notes the memory in use."""
+        firsts, inserts = self.firsts, self._data.workload.inserts_per_frame
+        for frame in range(len(firsts) - 1):
+            queries = self.queries[firsts[frame] : firsts[frame + 1]]
+            yield frame, queries, self._arrivals[frame * inserts : (frame + 1) * inserts]
+            if frame in self._watched:
+                self.memory.append((frame, *_memory_in_use(self._data)))
+
+
+class Log:
+    """Where a loop notes its times. The room is made beforehand, so as not to look like a leak."""
+
+    def __init__(self, contender: Contender, data: LoopData, plan: Plan) -> None:
+        self._contender, self._data, self._plan = contender, data, plan
+        self._times = np.full((4, len(plan.queries)), np.nan)
+        self._lateness, self._latency, self._gpu, self._insert = (row.data for row in self._times)
+        self._sampled = sample_of(len(plan.queries), data.workload.checked)
+        self._answers: list[Answer] = []
+        self._oldest = 0
+
+    def answer(self, i: int, found: Any, now: float, lateness: float, latency: float) -> None:
+        """Query `i` found this, when asked `now` seconds into the loop."""
+        self._lateness[i], self._latency[i] = lateness, latency
+        self._gpu[i] = getattr(found, "gpu_seconds", None) or np.nan
+        if i in self._sampled:
+            asked = (i, now, self._oldest, self._plan.queries[i][2])
+            self._answers.append(answer_of(self._contender, self._data, found, *asked))
+
+    def insertions(self, frame: int, arrivals: list, seconds: float) -> None:
+        """These memories went in during `frame`. Later answers are checked with them."""
+        if arrivals and arrivals[0][0] != self._data.n + self._oldest:
+            raise InputError(
+                "The loop left out a memory or inserted one twice, so its answers cannot be "
+                "checked. It may put insertions off, but must make them in order."
+            )
+        self._oldest += len(arrivals)
+        self._insert[self._plan.firsts[frame + 1] - 1] = seconds
+
+    def trace(self) -> Trace:
+        if not (self._answers and self._plan.memory):
+            raise InputError(
+                "The loop left nothing to check. It must go through plan.frames(), and pass what "
+                "it finds to log.answer."
+            )
+        # Tenths of a microsecond: more digits would only make the record larger.
+        times = self._times.T.round(7)
+        table = pd.DataFrame(times, columns=["lateness", "latency", "gpu", "insert"])
+        return Trace(
+            table.assign(frame=self._data.frame_of_query[: len(table)]),
+            pd.DataFrame(self._plan.memory, columns=["frame", "host_bytes", "gpu_bytes"]),
+            self._answers,
+        )
+
+
+Loop = Callable[[Contender, Plan, Log], None]
+
+
+def paced_loop(contender: Contender, plan: Plan, log: Log) -> None:
+    """The notebook has its own copy of this, and a test keeps the two the same."""
+    clock, search, wait_until = time.perf_counter, contender.search, plan.wait_until
+    _, query, episode = plan.queries[0]
+    start = clock()
+    for frame, queries, arrivals in plan.frames():
+        due = start + frame / plan.rate
+        if plan.rehearses and clock() < due - plan.lead:
+            wait_until(due - plan.lead)
+            search(query, due - start, episode)
+        wait_until(due)
+        lateness = clock() - due
+        for i, query, episode in queries:
+            began = clock()
+            found = search(query, began - start, episode)
+            latency = clock() - began
+            log.answer(i, found, began - start, lateness, latency)
+        if arrivals:
+            began = clock()
+            for arrival in arrivals:
+                contender.insert(*arrival)
+            inserting = clock() - began
+            log.insertions(frame, arrivals, inserting)
+
+
+def drive(
+    contender: Contender, data: LoopData, point: Point, seconds: float, loop: Loop = paced_loop
+) -> Trace:
+    """Warm the contender up, and run `loop` with the collector off."""
+    plan = Plan(data, point, seconds)
+    log = Log(contender, data, plan)
+    _, query, episode = plan.queries[0]
     with without_collector():
         _memory_in_use(data)
-        lead = _warm_up(lambda: search(queries[0], 0.0, episodes[0])) + _REHEARSAL_MARGIN
-        start = clock()
-        for frame in range(frames):
-            due = start + frame / workload.rate
-            if point.wait == "rehearse" and clock() < due - lead:
-                wait_until(due - lead)
-                search(queries[firsts[frame] - 1], due - start, episodes[firsts[frame] - 1])
-            wait_until(due)
-            late = clock() - due
-            for i in range(firsts[frame], firsts[frame + 1]):
-                began = clock()
-                found = search(queries[i], began - start, episodes[i])
-                latency[i], lateness[i] = clock() - began, late
-                on_gpu[i] = getattr(found, "gpu_seconds", None) or np.nan
-                if i in sampled:
-                    asked = (i, began - start, data.oldest_at(frame), episodes[i])
-                    answers.append(answer_of(contender, data, found, *asked))
-            if inserts:
-                began = clock()
-                for arrival in arrivals[frame * inserts : (frame + 1) * inserts]:
-                    contender.insert(*arrival)
-                inserting[i] = clock() - began
-            if frame in watched:
-                memory.append((frame, *_memory_in_use(data)))
-    # Tenths of a microsecond: more digits would only make the record larger.
-    table = pd.DataFrame(times.T.round(7), columns=["lateness", "latency", "gpu", "insert"])
-    return Trace(
-        table.assign(frame=data.frame_of_query[:count]),
-        pd.DataFrame(memory, columns=["frame", "host_bytes", "gpu_bytes"]),
-        answers,
-    )
+        plan.lead = _warm_up(lambda: contender.search(query, 0.0, episode)) + _REHEARSAL_MARGIN
+        loop(contender, plan, log)
+    return log.trace()
 
 
 def empty_kernel(data: LoopData, point: Point, seconds: float) -> pd.DataFrame:

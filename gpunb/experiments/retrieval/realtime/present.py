@@ -23,6 +23,7 @@ LOOP = [*Point._fields, "contender"]
 MOST_MISSES = 0.01
 PERCENTILES = (50, 90, 99, 99.9)
 
+_EDITED = "edited loop"
 _LEAST_BEYOND = 5
 _MEASURES = {"gpu": "GPU", "latency": "wall", "lateness": "lateness", "insert": "insertions"}
 _QUALITY = {
@@ -48,9 +49,9 @@ _RESPONSE = "lateness + latency (µs)"
 def headline(runs: Runs) -> Headline:
     queries = shared.largest_table(runs, "queries")
     medians = _main_loops(queries).groupby("contender", sort=False)["latency"].median()
-    headline = shared.search_headline(
-        queries, medians, f"At {queries['rate'].iloc[0]:g} Hz, one search"
-    )
+    is_edited = shared.edits(shared.record_behind(runs, queries))
+    pace = "In an edited loop" if is_edited else f"At {queries['rate'].iloc[0]:g} Hz"
+    headline = shared.search_headline(queries, medians, f"{pace}, one search")
     loops = pd.concat(
         verdicts(*map(Runs([record]).table, ("queries", "answers")))
         for record in runs.records[-_MOST_JUDGED:]
@@ -81,25 +82,30 @@ def summary_charts(runs: Runs) -> Iterator[alt.TopLevelMixin]:
     for run in _workloads(runs).values():
         names, queries = run.names(), run.table("queries")
         rate = shared.measured_bandwidth(run)
+        note = _EDITED if shared.edits(run.records[0]) else ""
         if queries["n"].nunique() > 1 and "back_to_back" in names:
             yield speed_chart(run.table("back_to_back"), rate)
         if varies_graph(queries):
-            yield graph_chart(queries)
+            yield shared.noted(graph_chart(queries), note)
         if queries["n"].nunique() > 1:
-            yield size_chart(queries, rate)
+            yield shared.noted(size_chart(queries, rate), note)
         if varies_waiting(queries):
-            yield waiting_chart(run)
-        loops.append(queries)
-    yield from map(timeline, loops)
-    yield from map(tail_chart, loops)
+            yield shared.noted(waiting_chart(run), note)
+        loops.append((queries, note))
+    for chart in (timeline, tail_chart):
+        yield from (shared.noted(chart(queries), note) for queries, note in loops)
 
 
 def _workloads(runs: Runs) -> dict[str, Runs]:
-    """The last run of each set of parameters, by name."""
-    latest = {repr(sorted(record["parameters"].items())): record for record in runs.records}
+    """The last run of each set of parameters and each version of the loop, by name."""
+    latest = {
+        repr((sorted(record["parameters"].items()), shared.edits(record))): record
+        for record in runs.records
+    }
     named = {}
     for record in latest.values():
         name = (record["case"] or record["run_id"]).removeprefix(f"{record['experiment']}-")
+        name += f", {_EDITED}" if shared.edits(record) else ""
         named[name if name not in named else f"{name} ({record['run_id']})"] = Runs([record])
     return named
 
@@ -118,8 +124,12 @@ def footprint_table(footprints: pd.DataFrame) -> pd.DataFrame:
 
 
 def verdicts(queries: pd.DataFrame, answers: pd.DataFrame) -> pd.DataFrame:
-    """A row for each loop, in seconds. A query misses if its frame's lateness puts it over too."""
-    missed = queries.assign(missed=queries["lateness"] + queries["latency"] > queries["budget"])
+    """A row for each loop, in seconds.
+
+    A query misses if its frame's lateness puts it over too, or if the loop never asked it.
+    """
+    is_in_time = queries["lateness"] + queries["latency"] <= queries["budget"]
+    missed = queries.assign(missed=~is_in_time)
     table = missed.groupby(LOOP, sort=False).agg(
         budget=("budget", "first"),
         queries=("latency", "size"),

@@ -12,6 +12,7 @@ import pandas as pd
 from gpunb.device import Device, resolve_device
 from gpunb.device.arrays import to_host
 from gpunb.device.memory import MemoryEstimate, release_memory
+from gpunb.experiments.retrieval.definitions import definitions
 from gpunb.experiments.retrieval.index import MemoryIndex
 from gpunb.experiments.retrieval.realtime import checking, loop
 from gpunb.experiments.retrieval.realtime.contenders import Contender, Ours, Peer, installed_peers
@@ -58,25 +59,26 @@ class Study:
             {"n": n, **estimate.parts, "fits": n in self.sizes} for n, estimate in estimates.items()
         )
 
-    def pace(self, run: Run) -> None:
-        """Run the paced loops.
+    def pace(self, run: Run, paced_loop: loop.Loop = loop.paced_loop) -> None:
+        """Run `paced_loop(contender, plan, log)` for each contender, size and setting.
 
-        Adds the tables "queries", "memory" and "answers" to `run`, and "empty_kernel" if a GPU's
-        loops vary the wait.
+        Adds the tables "queries", "memory", "answers" and "definitions" to `run`, and
+        "empty_kernel" if a GPU's loops vary the wait.
         """
         workload = self.workload
         for data in self._each_size():
             if self.device.is_gpu and data.n == self.sizes[-1]:
                 self._time_empty_kernel(run, data)
             for point in workload.points(data.n):
-                self._loop(run, Ours(data, point.graph, point.hops), data, point, workload.seconds)
+                self._loop(run, paced_loop, Ours(data, point.graph, point.hops), data, point)
                 release_memory(self.device)
                 if (point.graph, point.hops) != (workload.graphs[0], workload.hops[0]):
                     continue
                 plain = point._replace(graph="no graph", hops=0)
                 for peer in self._peers:
-                    self._loop(run, peer(data), data, plain, workload.peer_seconds)
+                    self._loop(run, paced_loop, peer(data), data, plain)
                     release_memory(self.device)
+        run.add("definitions", definitions([paced_loop], [loop.paced_loop]))
 
     def race(self, run: Run) -> None:
         """Time calls without pauses. Adds "back_to_back" and "raced_answers" to `run`."""
@@ -90,9 +92,11 @@ class Study:
             del race
 
     def _loop(
-        self, run: Run, contender: Contender, data: LoopData, point: Point, seconds: float
+        self, run: Run, paced_loop: loop.Loop, contender: Contender, data: LoopData, point: Point
     ) -> None:
-        trace = loop.drive(contender, data, point, seconds)
+        is_ours = isinstance(contender, Ours)
+        seconds = self.workload.seconds if is_ours else self.workload.peer_seconds
+        trace = loop.drive(contender, data, point, seconds, paced_loop)
         axes = self._axes(data) | point._asdict() | {"contender": contender.name}
         schedule = {"rate": self.workload.rate, "budget": self.workload.budget(data.n)}
         run.add("queries", trace.queries, **axes, **schedule)

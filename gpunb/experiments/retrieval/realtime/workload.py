@@ -190,9 +190,6 @@ class LoopData:
         self.queries = unit_rows(queries, np, "queries", 0).astype(np.float32)
         self.arrivals = to_host(self.vectors[n:]).astype(np.float32)
 
-    def oldest_at(self, frame: int) -> int:
-        return frame * self.workload.inserts_per_frame
-
     def episode_of(self, id_: Any) -> Any:
         return id_ // len(EPISODE) if self.workload.has_episodes else None
 
