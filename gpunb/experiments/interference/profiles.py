@@ -173,8 +173,9 @@ class Profile(display.Described):
         shut_out = [name for name, met in self.encounters.items() if met.shut_out]
         if PRESENCE in shut_out:
             doubts.append(
-                "No call finished beside even one small block on each SM. It needs whole SMs, or "
-                "waits for the whole device, so only the block scheduler is profiled."
+                "No call finished beside even one small block on each streaming multiprocessor "
+                "(SM). It needs whole SMs, or waits for the whole device, so only the block "
+                "scheduler is profiled."
             )
         elif shut_out:
             doubts.append(
@@ -211,20 +212,10 @@ class Profile(display.Described):
 
     def chart(self) -> "alt.TopLevelMixin":
         """An Altair chart of `suffers` and `presses`, with a bar for each resource."""
-        import altair as alt
+        # Here, since `present` is slow to import and itself needs this module.
+        from gpunb.experiments.interference.present.profile_chart import profile_chart
 
-        data = by_resource({"": self})
-        base = alt.Chart(data, width=220).encode(y=alt.Y("resource:N", title=None, sort=PROFILED))
-        suffers = base.mark_bar().encode(
-            x=alt.X("suffers:Q", title="suffers: its slowdown (×)").scale(zero=False),
-            x2=alt.datum(1),
-        )
-        presses = base.mark_bar(color=charts.COLOURS[1]).encode(
-            x=alt.X("presses:Q", title="presses: its demand").scale(domain=[0, 1]).axis(format="%"),
-            y=alt.Y("resource:N", sort=PROFILED, axis=None),
-        )
-        title = charts.title("Beside each stressor", data)
-        return alt.hconcat(suffers, presses, title=title).resolve_scale(y="shared")
+        return profile_chart(by_resource({"": self}))
 
     def _ipython_display_(self) -> None:
         from IPython.display import display
