@@ -11,6 +11,7 @@ from gpunb.experiments.interference.study.designs import COVERED, QUEUED, SHARED
 from gpunb.experiments.interference.study.runner import (
     COLUMNS,
     ORDERS,
+    OWN_DESIGN,
 )
 from gpunb.record import Runs
 
@@ -113,6 +114,13 @@ def test_a_reading_follows_the_data(study, slowdowns, shown, words):
 def test_nothing_is_claimed_without_accepted_samples(study):
     found = finding(study, *made_up(1, 2, rejected="of a reason"))
     assert not found.shown and "12 because of a reason" in found.text
+
+
+def test_an_edited_design_is_read_without_the_originals_conclusion():
+    samples, launches, gauges = made_up(1, 2.5, 1.25)
+    gauges.loc[len(gauges)] = OWN_DESIGN, 1
+    found = finding("scheduler", samples, launches, gauges)
+    assert found.shown is None and "a slows by between 1.00× (p0) and 2.50× (p1)" in found.text
 
 
 def test_agreement_between_runs():

@@ -84,6 +84,54 @@ def test_every_launch_fits_its_card_and_its_premise(sizes):
     assert ("fp64" in first.a.kernel) == (sizes is CARDS["H100"])
 
 
+SLEEP, PRODUCT = Stress("sleep", 8, 32), designs.Product("CuPy", 64)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"a": Stress("slep", 8, 32)}, "Did you mean 'sleep'"),
+        ({"a": Stress("sleep", 0, 32)}, "blocks must be"),
+        ({"b": Stress("sleep", 8, 2048)}, "threads must be"),
+        ({"b": Stress("copy_wide", 8, 32, 1000)}, "multiple of 16"),
+        ({"b": Stress("copy_wide", 8, 32, 2**33)}, "to 4,294,967,296"),
+        ({"b": Stress("reread", 8, 64, 512)}, "from 1,024"),
+        ({"b": PRODUCT}, "must be a Stress"),
+        ({"a": PRODUCT}, 'use "covered"'),
+        ({"a": PRODUCT, "premise": COVERED, "alone_unconfined": True}, "one stream"),
+        ({"premise": "share"}, "Did you mean 'shared'"),
+        ({"point": 3}, "must be text"),
+    ],
+)
+def test_a_pairing_that_cannot_run_is_refused(change, cause):
+    with pytest.raises(InputError, match=cause):
+        designs.Pairing(**{"point": "p", "a": SLEEP, "b": SLEEP, "premise": SHARED} | change)
+
+
+def test_a_design_needs_points_with_labels_of_their_own(pretend):
+    point = designs.Pairing("p", SLEEP, SLEEP, SHARED)
+    for design, cause in (([], "at least one"), (point, "at least one"), ([point] * 2, "Several")):
+        with pytest.raises(InputError, match=cause):
+            Runner(pretend.card).run("mine", design)
+
+
+def test_edited_and_added_designs_get_figures_and_no_verdict(pretend):
+    experiments = Runner(pretend.card, repeats=2, seconds=0.002)
+    mine = [designs.Pairing(f"p{n}", SLEEP, SLEEP, QUEUED) for n in range(3)]
+    for _ in range(2):
+        run = gpunb.start_run("interference", device="cpu")
+        for study, design in (("scheduler", mine), ("occupancy", mine[:1]), ("mine", mine)):
+            for name, table in experiments.run(study, iter(design)).items():
+                run.add(name, table, study=study)
+        folder = run.finish().path.parent
+    presenter = Presenter(gpunb.load_runs(folder))
+    ((_, findings),) = presenter.tables(9)  # and none that compares the two runs
+    assert findings["shown"].tolist() == ["your design"] * 3
+    assert not findings["reading"].str.contains("twin|sleeps").any()
+    titles = [chart.title["text"] for chart in presenter.charts()]
+    assert titles == [f"{name}: your design" for name in ("scheduler", "occupancy", "mine")]
+
+
 def test_experiments_are_chosen_by_name():
     assert designs.chosen(["l1", "l2"]) == ["l2", "l1"] and designs.chosen([]) == []
     assert len(designs.chosen(["all"])) == 10
@@ -143,7 +191,8 @@ def test_a_zoo_is_scored_from_its_record(pretend):
     assert gains["pair"].tolist() == ["<a> + b", "<a> + c", "b + c"]
     assert gains["measured"].tolist() == [1.8, 1, 0.75]
     text = scoring.describe_trial(predicted, profiles)
-    assert "Over 3 pairs of kernels" in text and "1 of 3 pairs" in text and "<a>" not in text
+    assert "Over 3 pairs of kernels" in text and "<a>" not in text
+    assert "for 1 of 3 pairs, and that much less for 1. The largest gain is" in text
     for chart in Presenter(runs).charts():
         assert "simulated" in charts.to_svg(charts.specification(chart))
 

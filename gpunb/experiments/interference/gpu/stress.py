@@ -36,7 +36,16 @@ ENDLESS = 2**31 - 1  # rounds
 
 @dataclass(frozen=True)
 class Stress:
-    """One launch of a stress kernel: its name, its grid and the size of its array."""
+    """One launch of a stress kernel.
+
+    Attributes:
+        kernel: "sleep", "copy_words", "copy_wide", "reread", "fma_fp32_4", "tensor", or a name such
+            as "multiply_fp32_2", with fp32, fp64 or int32, and from 1 to 4 chains.
+        blocks: How many blocks it launches.
+        threads: The threads in each block: a multiple of 32, up to 1,024.
+        array_bytes: The size of the array that it copies or rereads: a multiple of 16.
+        hospitable: Whether it lets a kernel that needs much shared memory join it on an SM.
+    """
 
     kernel: str
     blocks: int

@@ -14,14 +14,21 @@ from gpunb import charts
 from gpunb.display import counted, markdown_text, quantity
 from gpunb.experiments.interference.colocation import ORDER_MATTERS, mean_ratio
 from gpunb.experiments.interference.study.designs import COVERED, QUEUED, SHARED, SPLIT
-from gpunb.experiments.interference.study.runner import ALONE, MODES, ORDERS, SEQUENTIAL, SKIPPED
+from gpunb.experiments.interference.study.runner import (
+    ALONE,
+    MODES,
+    ORDERS,
+    OWN_DESIGN,
+    SEQUENTIAL,
+    SKIPPED,
+)
 
 CLEAR = 1.2  # A ratio of at least this is an effect.
 _PROVED = {
     SHARED: "ran at once on the same SMs",
-    SPLIT: "ran at once on disjoint SMs",
-    QUEUED: "were launched together, each filling every SM",
-    COVERED: "overlapped throughout, with the product's placement unverified",
+    SPLIT: "ran at once on separate SMs",
+    QUEUED: "were launched together",
+    COVERED: "overlapped throughout, though the product's SMs are unknown",
 }
 
 _OFFSET = alt.XOffset("series:N", sort=None)
@@ -29,14 +36,14 @@ _OFFSET = alt.XOffset("series:N", sort=None)
 _TWINS = ("one", "its twin")
 LABELS = {
     "scheduler": ("Block scheduler: two sleeping kernels", "what each takes", _TWINS),
-    "l2": ("L2: two copies on disjoint SMs", "size of each array", _TWINS),
-    "bandwidth": ("Memory bandwidth: two copies on disjoint SMs", "grid of each copy", _TWINS),
+    "l2": ("L2: two copies on separate SMs", "size of each array", _TWINS),
+    "bandwidth": ("Memory bandwidth: two copies on separate SMs", "blocks of each copy", _TWINS),
     "l1": ("L1: two readers on each SM", "size of each array", _TWINS),
     "issue": ("Issue slots", "chains × warps on each SM", ("multiply", "copy")),
     "pipeline": ("One pipeline: two multiplications", "chains", _TWINS),
-    "matmul": ("A matrix product beside FMAs", "library and side", ("product", "aggressor")),
+    "matmul": ("A product of matrices", "library and side", ("product", "multiply-adds")),
     "utilisation": ("Utilisation: two lone blocks", "", _TWINS),
-    "occupancy": ("Occupancy: twins of one small block an SM", "", _TWINS),
+    "occupancy": ("Occupancy: twins with a small block on each SM", "", _TWINS),
     "complementarity": ("Compute-bound beside memory-bound", "", ("multiply", "copy")),
 }
 
@@ -45,11 +52,16 @@ LABELS = {
 class Finding:
     """Whether an experiment showed its effect, and what its data say in words."""
 
-    shown: bool
+    shown: bool | None  # None for the user's own design, of which no effect is expected
     text: str
 
     def _repr_markdown_(self) -> str:
-        return f"**{'Shown' if self.shown else 'Not shown'}.** {markdown_text(self.text)}"
+        verdicts = {
+            True: "The effect showed",
+            False: "The effect did not show",
+            None: "Your design",
+        }
+        return f"**{verdicts[self.shown]}.** {markdown_text(self.text)}"
 
 
 @dataclass(frozen=True)
@@ -139,16 +151,31 @@ def _times(accepted: pd.DataFrame) -> dict[str, pd.DataFrame]:
     return {mode: both[table["mode"] == mode] for mode in MODES}
 
 
-def study_chart(study: str, samples: pd.DataFrame) -> alt.TopLevelMixin:
-    """A chart of the slowdowns and makespans in the table `samples` of the experiment `study`."""
-    heading, varied, jobs = LABELS[study]
+def is_own_design(gauges: pd.DataFrame) -> bool:
+    """Whether the experiment with that table `gauges` was edited or added by the user."""
+    return OWN_DESIGN in set(gauges["gauge"])
+
+
+def study_chart(
+    study: str, samples: pd.DataFrame, gauges: pd.DataFrame | None = None
+) -> alt.TopLevelMixin:
+    """A chart of the slowdowns and makespans in the table `samples` of the experiment `study`.
+
+    Its `gauges` tell whether the design was edited, in which case the usual labels do not apply.
+    """
+    if study not in LABELS or (gauges is not None and is_own_design(gauges)):
+        heading, varied, details = f"{study}: your design", "", []
+    else:
+        heading, varied, (a, b) = LABELS[study]
+        details = [f"a: {a}, b: {b}"]
     summary = summarise(samples)
     points = list(summary["point"].unique())
     x = alt.X("point:N", title=varied or None).scale(domain=points)
     x = x.axis(labelAngle=-40 if len(points) > 4 else 0)
     width = 300 if len(points) > 2 else 240
-    roles = ", ".join(f"{job}: {name}" for job, name in zip("ab", jobs, strict=True))
-    title = charts.title(heading, samples, roles, "95% intervals", pooled=False)
+    if "SM" in " ".join([heading, varied, *points]):
+        details.append("SM: streaming multiprocessor")
+    title = charts.title(heading, samples, *details, "95% intervals", pooled=False)
     panels = _slowdowns(summary, x, width), _makespans(summary, x, width)
     return alt.hconcat(*panels, title=title).resolve_scale(
         color="independent", shape="independent", xOffset="independent"
@@ -160,7 +187,7 @@ def _slowdowns(summary: pd.DataFrame, x: alt.X, width: int) -> alt.LayerChart | 
     data = pd.concat(
         summary[[f"{job}_{column}" for column in columns]]
         .set_axis(columns, axis=1)
-        .assign(point=summary["point"], series=f"{job}, with " + summary["order"])
+        .assign(point=summary["point"], series=f"job {job} (" + summary["order"] + ")")
         for job in "ab"
     )
     series = charts.series("series", data["series"])
@@ -192,7 +219,12 @@ def _makespans(summary: pd.DataFrame, x: alt.X, width: int) -> alt.Chart:
     return (
         alt.Chart(data, width=width, height=220)
         .mark_bar()
-        .encode(x=x, xOffset=_OFFSET, y=alt.Y("ms:Q", title="makespan (ms)"), color=colour)
+        .encode(
+            x=x,
+            xOffset=_OFFSET,
+            y=alt.Y("ms:Q", title="makespan: time until done (ms)"),
+            color=colour,
+        )
     )
 
 
@@ -208,19 +240,57 @@ def finding(
     points = known.drop(columns="order").groupby("point", sort=False).mean()
     points["slowdown"] = np.sqrt(points["a_slowdown"] * points["b_slowdown"])
     values = dict(zip(gauges["gauge"], gauges["value"], strict=True))
-    read, least = _READINGS[study]
-    if len(points) < least or (study == "occupancy" and points.index[0] != summary["point"][0]):
+    is_own = study not in _READINGS or is_own_design(gauges)
+    read, least = (_own_design, 1) if is_own else _READINGS[study]
+    lacks_first = len(points) > 0 and points.index[0] != summary["point"][0]
+    if len(points) < least or (read is _occupancy and lacks_first):
         shown, text = False, "Too few points met their premise to say anything."
     else:
         shown, text = read(_Data(points, values, launches))
-    return Finding(bool(shown), " ".join([text, *_order_note(known), *_premise_notes(samples)]))
+    notes = [*_order_note(known), *_premise_notes(samples)]
+    return Finding(None if is_own else bool(shown), " ".join([text, *notes]))
+
+
+def describe_experiments(gauges: pd.DataFrame) -> str:
+    """A sentence on how many experiments the table `gauges` holds, and how long they took."""
+    seconds = gauges.loc[gauges["gauge"] == "seconds", "value"]
+    return f"Measuring {counted(len(seconds), 'experiment')} took {seconds.sum():.0f} s."
+
+
+def not_recorded(study: str) -> str:
+    """Markdown for a user who has edited or added the experiment `study`, but has no GPU."""
+    rest = "What follows is the recording of the original design, not of yours."
+    rest = rest if study in LABELS else "There is no recording of it."
+    return f"> **Your design was not run, since that takes a GPU.** {rest}"
+
+
+def _own_design(data: _Data) -> tuple[bool, str]:
+    """Only figures, since what the original's reading concludes may not hold of these jobs."""
+
+    def extremes(column: str) -> str:
+        values = data.points[column]
+        low, high = (f"{values[at]:.2f}× ({at})" for at in (values.idxmin(), values.idxmax()))
+        return low if low == high else f"between {low} and {high}"
+
+    sentences = [
+        f"Job a slows by {extremes('a_slowdown')}, and job b by {extremes('b_slowdown')}.",
+        f"Together is {extremes('speed_up')} as fast as in sequence.",
+    ]
+    if bandwidth := data.gauges.get("attainable bandwidth"):
+        sentences.append(f"The whole card copies {quantity(bandwidth, 'B/s')}.")
+    sentences += [
+        f"The {gauge} of the first point's job a, alone, is {data.gauges[gauge]:.1%}."
+        for gauge in ("utilisation", "occupancy")
+        if gauge in data.gauges
+    ]
+    return False, " ".join(sentences)
 
 
 def _scheduler(data: _Data) -> tuple[bool, str]:
     half, full = data.points["speed_up"]
     text = (
-        f"Two kernels that each take half of every SM finish {half:.2f}× as fast together as in "
-        f"sequence; when each takes all of it, {full:.2f}×."
+        "Two kernels that each take half of every streaming multiprocessor (SM) finish "
+        f"{half:.2f}× as fast together as in sequence; when each takes all of it, {full:.2f}×."
     )
     if half < CLEAR:
         return False, f"{text} They gained nothing even with room for both."
@@ -279,11 +349,11 @@ def _fading_gain(resource: str, data: _Data) -> tuple[bool, str]:
 def _matmul(data: _Data) -> tuple[bool, str]:
     slowdown = data.points["a_slowdown"]
     listing = ", ".join(f"{value:.2f}× ({point})" for point, value in slowdown.items())
-    text = f"Beside one small block of FMAs on each SM, the product slows by {listing}."
+    text = f"Beside one small block of multiply-adds on each SM, the product slows by {listing}."
     if slowdown.max() >= CLEAR:
         return True, text
-    aggressor = data.points["b_slowdown"].max()
-    return False, f"{text} It kept its pace, and the aggressor slowed by up to {aggressor:.2f}×."
+    other = data.points["b_slowdown"].max()
+    return False, f"{text} It kept its pace, and the multiply-adds slowed by up to {other:.2f}×."
 
 
 def _utilisation(data: _Data) -> tuple[bool, str]:
@@ -343,12 +413,15 @@ def _premise_notes(samples: pd.DataFrame) -> list[str]:
     taken = samples[samples["mode"] != SKIPPED]
     proved = taken[taken["mode"].isin(ORDERS) & (taken["rejected"] == "")]
     notes = [
-        f"In {counted(len(own), 'sample')} they {_PROVED[str(premise)]}."
+        f"In {counted(len(own), 'sample')}, the jobs {_PROVED[str(premise)]}."
         for premise, own in proved.groupby("premise", sort=False)
     ]
     faults = taken.loc[taken["rejected"] != "", "rejected"].value_counts()
-    listing = "; ".join(f"{count} because {reason}" for reason, count in faults.items())
-    notes.append(f"Rejected, of all {len(taken)}: {listing or 'none'}.")
+    listing = ", and ".join(f"{count} because {reason}" for reason, count in faults.items())
+    if listing:
+        notes.append(f"Of all {len(taken)} samples, the notebook rejected {listing}.")
+    elif len(taken):
+        notes.append("No sample was rejected.")
     if len(skipped):
         notes.append(f"Skipped: {', '.join(skipped['point'])}. {skipped['rejected'].iloc[0]}")
     return notes

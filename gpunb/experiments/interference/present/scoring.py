@@ -13,10 +13,20 @@ from gpunb.experiments.interference.gpu.streams import HOST_BOUND
 from gpunb.experiments.interference.prediction import predict
 from gpunb.experiments.interference.present.findings import computed_once
 from gpunb.experiments.interference.profiles import PROFILED, Profile, by_resource
+from gpunb.record import Runs
 
 OURS = "predict"
 METHODS = (OURS, "always 2×", "always 1×", "compute/memory rule")
+JOBS_NOT_RUN = (
+    "> **`make_jobs` was not run, since that takes a GPU.** Whatever it now says, what follows is "
+    "the recording of the original jobs: a is the matrix product, and b is the sum."
+)
+ZOO_NOT_RUN = (
+    "> **No zoo was run, since that takes a GPU.** What follows is the recording of the original "
+    "held-out zoo, without any workload of yours."
+)
 _NAMED = 3
+_EXAMPLES = ("matmul", "sum")
 
 
 def profiles_in(table: pd.DataFrame) -> dict[str, Profile]:
@@ -81,25 +91,52 @@ def describe_trial(predicted: pd.DataFrame, profiles: pd.DataFrame) -> str:
     sentences = []
     for kind, own in errors(predicted).groupby("kind"):
         median = own.set_index("method")["median_error"]
-        others = ", ".join(f"{median[method]:.0%} for {method}" for method in METHODS[1:])
+        others = ", ".join(f'{median[method]:.0%} for "{method}"' for method in METHODS[1:])
         sentences.append(
             f"Over {counted(own['pairs'].iloc[0], 'pair')} {kind}, the median error of the "
             f"slowdown is {median[OURS]:.1%}, against {others}."
         )
-    table = gains(predicted)
-    gaining = table[table["measured"] >= WORTHWHILE]
-    best = ", ".join(f"{row.pair} ({row.measured:.2f}×)" for row in gaining[:_NAMED].itertuples())
-    sentences.append(
-        f"{len(gaining)} of {len(table)} pairs get through at least {WORTHWHILE - 1:.0%} more work "
-        f"by sharing than by taking turns{f', most of all {best}' if best else ''}; "
-        f"{(table['measured'] <= 1 / WORTHWHILE).sum()} lose as much."
-    )
+    sentences.append(_describe_gains(gains(predicted)))
     if paced := predicted.loc[predicted["host_bound"], "workload"].unique().tolist():
-        sentences.append(f"The host set the pace of {', '.join(paced)} in some pairs, which count.")
+        sentences.append(
+            f"At times Python could not launch {', '.join(paced)} fast enough to keep the GPU "
+            "busy. Those slowdowns are scored too."
+        )
     if starved := int(predicted["measured"].isna().sum()):
         sentences.append(f"Left out: {counted(starved, 'slowdown')} too large to be measured.")
     longest = quantity(profiles["profiling_seconds"].max(), "s")
     return markdown_text(" ".join([*sentences, f"The slowest profile took {longest}."]))
+
+
+def _describe_gains(table: pd.DataFrame) -> str:
+    gaining = table[table["measured"] >= WORTHWHILE]
+    losing = int((table["measured"] <= 1 / WORTHWHILE).sum())
+    text = (
+        f"Sharing does at least {WORTHWHILE - 1:.0%} more work than taking turns for "
+        f"{len(gaining) or 'none'} of {counted(len(table), 'pair')}, and that much less for "
+        f"{losing or 'none'}."
+    )
+    best = ", ".join(f"{row.pair} ({row.measured:.2f}×)" for row in gaining[:_NAMED].itertuples())
+    largest = "gain is" if len(gaining) == 1 else "gains are"
+    return f"{text} The largest {largest} for {best}." if best else text
+
+
+def recorded_pair(recording: Runs) -> tuple[Profile, Profile, pd.DataFrame]:
+    """The notebook's two example jobs, from the `recording` of a zoo that has the same two.
+
+    It gives the profile of each, and the table that `colocate` made of them.
+    """
+    known, pairs = profiles_in(recording.table("profiles")), recording.table("pairs")
+    own = pairs[pairs["workload"].isin(_EXAMPLES) & pairs["beside"].isin(_EXAMPLES)]
+    return known[_EXAMPLES[0]], known[_EXAMPLES[1]], own
+
+
+def beside_prediction(profile_a: Profile, profile_b: Profile, pair: pd.DataFrame) -> pd.DataFrame:
+    """Each job's slowdown as its profile predicts, and as measured in `colocate`'s table `pair`."""
+    names = {"slowdown": "measured", "low": "95% from", "high": "95% to"}
+    table = pair[["job", *names, "source"]].rename(columns=names).reset_index(drop=True)
+    table.insert(1, "predicted", predict(profile_a, profile_b).slowdowns)
+    return table.round(2)
 
 
 def prediction_chart(predicted: pd.DataFrame) -> alt.TopLevelMixin:
@@ -147,5 +184,5 @@ def profiles_chart(profiles: dict[str, Profile]) -> alt.TopLevelMixin:
         color=alt.Color("presses:Q").scale(domain=[0, 1]).legend(format="%"),
         y=alt.Y("name:N", axis=None).scale(domain=list(profiles)),
     )
-    title = charts.title("Each workload beside each stressor", data, "blank: it was shut out")
+    title = charts.title("Each workload beside each stressor", data, "blank: no call finished")
     return alt.hconcat(suffers, presses, title=title).resolve_scale(color="independent")

@@ -1,21 +1,31 @@
-"""The ten experiments: which two jobs each runs and what it varies, sized from the card."""
+"""The ten experiments: which two jobs each runs and what it varies, sized from the card.
 
-from collections.abc import Callable, Iterator
+The notebook has the same designs in its cells. These serve the released notebook, and tell an
+edited design from its original.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from gpunb.device.selection import pytorch_has_gpu
 from gpunb.display import counted
-from gpunb.errors import InputError, suggest
+from gpunb.errors import InputError, suggest, whole_number
+from gpunb.experiments.interference.gpu.disassembly import CLAIMS
 from gpunb.experiments.interference.gpu.stress import SCHEDULER_THREADS, WARP, Sizes, Stress
+from gpunb.inputs.names import repeated_names
 
 # A premise says how the two jobs must have run for a sample to count.
 SHARED = "shared"  # at the same time, with blocks of both on every SM
 SPLIT = "split"  # at the same time, with no SM in common
 QUEUED = "queued"  # launched together, on a card that either one fills
 COVERED = "covered"  # all of b's blocks ran for as long as a, whose placement is unverified
+PREMISES = (SHARED, SPLIT, QUEUED, COVERED)
 
+LIBRARIES = ("CuPy", "PyTorch")
 PIPELINES = ("auto", "fp64", "int32")
 _KIB, _MIB = 2**10, 2**20
+_QUAD = 16  # bytes, which a kernel may load at once
+_LARGEST_ARRAY = 2**32  # bytes; the kernels count words in 32 bits
 
 
 @dataclass(frozen=True)
@@ -25,17 +35,70 @@ class Product:
     library: str
     side: int
 
+    def __post_init__(self) -> None:
+        _require_one_of("library", self.library, LIBRARIES)
+        whole_number("side", self.side, 1)
+
 
 @dataclass(frozen=True)
 class Pairing:
-    """One point of an experiment: its label, its two jobs, and how they must run."""
+    """One point of an experiment: its label, its two jobs, and how they must run.
+
+    Attributes:
+        point: Its label, which no other point of the experiment may have.
+        a: A stress kernel, or a library's product.
+        b: A stress kernel.
+        premise: What a sample must prove to count. "shared": both ran at once on the same
+            streaming multiprocessors (SMs). "split": both ran at once, with no SM in common.
+            "queued": they were launched together, and either may wait for room. "covered": b ran
+            for as long as a, which is a `Product`.
+        sms: How many SMs of its own each job gets, as nearly as the card allows. With 0, both may
+            use them all.
+        alone_unconfined: Whether a job gets the whole card when it runs alone, in spite of `sms`.
+    """
 
     point: str
     a: Stress | Product
     b: Stress
     premise: str
-    sms: int = 0  # of each one's partition; 0 for none
-    alone_unconfined: bool = False  # whether a job that runs alone gets the whole card
+    sms: int = 0
+    alone_unconfined: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.point, str):
+            raise InputError(f"A point's label must be text, not {self.point!r}.")
+        _require_one_of("premise", self.premise, PREMISES)
+        whole_number("sms", self.sms, 0)
+        is_product = isinstance(self.a, Product)
+        for job in (self.b,) if is_product else (self.a, self.b):
+            _require_launchable(job)
+        if is_product != (self.premise == COVERED):
+            raise InputError(f'In {self.point!r}, use "covered" if a is a Product, and only then.')
+        if is_product and self.alone_unconfined:
+            raise InputError("A Product keeps to one stream, so leave out alone_unconfined.")
+
+
+def _require_one_of(name: str, value: str, known: Iterable[str]) -> None:
+    if value not in (known := list(known)):
+        raise InputError(f"{name} cannot be {value!r}. {suggest(value, known)}")
+
+
+def _require_launchable(job: object) -> None:
+    """The kernels check no bounds, and a fault on the GPU would cost the notebook its session."""
+    if not isinstance(job, Stress):
+        raise InputError(f"A job must be a Stress, or for a also a Product, not {job!r}.")
+    _require_one_of("kernel", job.kernel, CLAIMS)
+    whole_number("blocks", job.blocks, 1)
+    least = _QUAD * job.threads if job.kernel == "reread" else _QUAD
+    for name, value, step, low, high in (
+        ("threads", job.threads, WARP, WARP, 1024),
+        ("array_bytes", job.array_bytes, _QUAD, least, _LARGEST_ARRAY),
+    ):
+        if whole_number(name, value, 1) % step or not low <= value <= high:
+            raise InputError(
+                f"For {job.kernel}, {name} must be a multiple of {step} from {low:,} to {high:,}, "
+                f"not {value:,}."
+            )
 
 
 @dataclass(frozen=True)
@@ -45,6 +108,33 @@ class Setting:
     sizes: Sizes
     half: int  # SMs in each of two partitions
     pipeline: str = "auto"
+    has_pytorch: bool | None = None  # None: find out when it matters, since importing it is slow
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        """Those that can multiply matrices on the card."""
+        has_pytorch = pytorch_has_gpu() if self.has_pytorch is None else self.has_pytorch
+        return LIBRARIES if has_pytorch else LIBRARIES[:1]
+
+
+# That of the bundled recording, on an H100.
+RECORDED = Setting(Sizes(132, 2048, 228 * _KIB, 50 * _MIB, 2), half=64, has_pytorch=True)
+
+
+def listed(pairings: Iterable[Pairing]) -> list[Pairing]:
+    """A design as a list, once it is known to have points, each with a label of its own."""
+    points = list(pairings) if isinstance(pairings, Iterable) else []
+    if not points or not all(isinstance(each, Pairing) for each in points):
+        raise InputError("A design must list or yield at least one Pairing, and nothing else.")
+    if repeated := repeated_names([each.point for each in points]):
+        raise InputError(f"Several points are labelled {repeated[0]!r}. Give each its own label.")
+    return points
+
+
+def is_original(name: str, pairings: Iterable[Pairing], setting: Setting) -> bool:
+    """Whether `pairings` are, in that `setting`, the unedited design of the experiment `name`."""
+    points = listed(pairings)
+    return name in DESIGNS and points == list(DESIGNS[name](setting))
 
 
 def chosen(names: list[str]) -> list[str]:
@@ -108,13 +198,13 @@ def _pipeline(setting: Setting) -> Iterator[Pairing]:
 
 def _matmul(setting: Setting) -> Iterator[Pairing]:
     aggressor = Stress("fma_fp32_4", setting.sizes.sms, SCHEDULER_THREADS, hospitable=True)
-    for library in ["CuPy", *["PyTorch"] * pytorch_has_gpu()]:
+    for library in setting.libraries:
         for side in (512, 1024, 2048):
             yield Pairing(f"{library} {side}", Product(library, side), aggressor, COVERED)
 
 
 def _utilisation(_: Setting) -> Iterator[Pairing]:
-    yield _twins("one block each", ONE_BLOCK, SPLIT)
+    yield _twins("one block each", Stress("multiply_fp32_4", 1, 1024), SPLIT)
 
 
 def _occupancy(setting: Setting) -> Iterator[Pairing]:
@@ -139,7 +229,6 @@ def whole_card_copy(sizes: Sizes) -> Stress:
     return Stress("copy_wide", 2 * sizes.sms, sizes.half_an_sm, sizes.uncached_bytes)
 
 
-ONE_BLOCK = Stress("multiply_fp32_4", 1, 1024)
 DESIGNS: dict[str, Callable[[Setting], Iterator[Pairing]]] = {
     "scheduler": _scheduler,
     "l2": _l2,
@@ -152,3 +241,4 @@ DESIGNS: dict[str, Callable[[Setting], Iterator[Pairing]]] = {
     "occupancy": _occupancy,
     "complementarity": _complementarity,
 }
+NAMES = tuple(DESIGNS)

@@ -8,7 +8,7 @@ import dataclasses
 import math
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,9 @@ COLUMNS += ["a_sms", "b_sms", "common_sms", "rejected"]
 LAUNCH_COLUMNS = ["point", "job", "kernel", "blocks", "threads", "array_bytes", "hospitable"]
 LAUNCH_COLUMNS += ["rounds", "bytes"]
 
+# A gauge that only a design of the user's own has, whether edited or added.
+OWN_DESIGN = "own design"
+
 UNKNOWN_SM = -1
 # The later kernel may start this far into the shorter one.
 _SLACK = 0.1
@@ -51,7 +54,7 @@ _LONGEST_HOLD = 1.0
 
 
 class Runner:
-    """Runs the ten experiments on one GPU.
+    """Runs the ten experiments, or designs of your own, on one GPU.
 
     Args:
         card: The GPU, as a `Device` or a name such as "gpu:1".
@@ -77,7 +80,7 @@ class Runner:
             half = split_lanes(self._card, self._sizes.sms // 2)[0].sms
         except DeviceError as error:
             half, self.why_not_split = self._sizes.sms // 2, str(error)
-        self._setting = designs.Setting(self._sizes, half, pipeline)
+        self.setting = designs.Setting(self._sizes, half, pipeline)
 
     def kernels_are_right(self) -> bool:
         """Whether every stress kernel matches NumPy, on sizes that divide nothing evenly."""
@@ -85,20 +88,29 @@ class Runner:
             launchers = (Launcher(Stress(name, 3, 96, 16 * 2503), self._sizes) for name in CLAIMS)
             return all(launcher.matches_reference(rounds=2) for launcher in launchers)
 
-    def run(self, study: str) -> dict[str, pd.DataFrame]:
-        """Run the experiment of that name, and give its tables by the names in `TABLES`.
+    def run(
+        self, study: str, pairings: Iterable[designs.Pairing] | None = None
+    ) -> dict[str, pd.DataFrame]:
+        """Run `pairings` as the experiment `study`, and give its tables by the names in `TABLES`.
+
+        Without `pairings`, it runs the original design of that name.
 
         `samples` has a row for each launch of the pair, `launches` describes the stress kernels,
         and `gauges` holds single values, such as the attainable bandwidth.
         """
         began = time.perf_counter()
+        points = designs.listed(
+            designs.DESIGNS[study](self.setting) if pairings is None else pairings
+        )
         rows: dict[str, list[dict[str, Any]]] = {"samples": [], "launches": []}
         with self._card.use():
-            for pairing in designs.DESIGNS[study](self._setting):
+            for pairing in points:
                 for table, row in self._run_pairing(pairing):
                     rows[table].append({"point": pairing.point} | row)
-            gauges = self._gauges(study)
+            gauges = self._gauges(study, points[0].a)
             self._card.xp.get_default_memory_pool().free_all_blocks()
+        if not designs.is_original(study, points, self.setting):
+            gauges[OWN_DESIGN] = 1
         gauges["seconds"] = time.perf_counter() - began
         return {
             "samples": pd.DataFrame(rows["samples"], columns=COLUMNS),
@@ -128,21 +140,22 @@ class Runner:
         fits = not pairing.sms or pairing.b.blocks <= pairing.sms
         return shared_lanes(self._card) if fits else ()
 
-    def _gauges(self, study: str) -> dict[str, float]:
+    def _gauges(self, study: str, first_job: Stress | designs.Product) -> dict[str, float]:
         stream = shared_lanes(self._card)[0].stream
         if study == "bandwidth":
             copy = Launcher(designs.whole_card_copy(self._sizes), self._sizes)
             copy.calibrate(stream, 5 * self._seconds)
             return {"attainable bandwidth": copy.rate() * copy.stress.bytes_per_round}
-        if study == "utilisation":
-            return {"SMs": self._sizes.sms} | self._utilisation(stream)
-        if study == "occupancy":
-            return {"occupancy": self._sizes.small_block_occupancy}
+        if study == "utilisation" and isinstance(first_job, Stress):
+            return {"SMs": self._sizes.sms} | self._utilisation(first_job, stream)
+        if study == "occupancy" and isinstance(first_job, Stress):
+            threads = first_job.blocks * first_job.threads
+            return {"occupancy": min(1, threads / (self._sizes.sms * self._sizes.threads_per_sm))}
         return {}
 
-    def _utilisation(self, stream: Any) -> dict[str, float]:
+    def _utilisation(self, job: Stress, stream: Any) -> dict[str, float]:
         monitor, readings = monitor_for(self._card), []
-        block = Launcher(designs.ONE_BLOCK, self._sizes)
+        block = Launcher(job, self._sizes)
         with stress.leaving_the_gpu_free():
             block.start(stream, rounds=stress.ENDLESS, limit=_UTILISATION_WINDOW + 0.6)
             time.sleep(_UTILISATION_WINDOW)
