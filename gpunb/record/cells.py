@@ -47,6 +47,7 @@ class Cell:
     # What it measured with: the parameters as text, and each subject's name and hash.
     parameters: dict[str, str] = field(default_factory=dict)
     versions: set[tuple[str, str | None]] = field(default_factory=set)
+    awaits_subject: bool = False  # It measured before any was declared.
 
     @property
     def was_interrupted(self) -> bool:

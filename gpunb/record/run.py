@@ -216,10 +216,11 @@ class Run(display.Described):
         cell = self._cells.add(item)
         if item.part in ("results", "checks"):
             cell.parameters, cell.versions = self._parameters, self._versions()
+            cell.awaits_subject = not cell.versions
         elif item.part == "subject":  # It may be declared after it was measured.
             name = item.content["name"]
             for other in self._cells.all:
-                if name not in dict(other.versions):
+                if other.awaits_subject and name not in dict(other.versions):
                     other.versions.add((name, item.content["source_hash"]))
 
     def _subject(self) -> list[dict[str, Any]]:

@@ -199,3 +199,12 @@ def test_a_subject_may_be_declared_after_it_was_measured(live_kernel, runs_folde
     notebook.edit("define", "1.0", "2.0")
     notebook.run("define declare")
     assert notebook.cells_to_run_again() == ["measure"]
+
+
+def test_a_later_subject_does_not_outdate_what_was_measured_for_another(live_kernel, runs_folder):
+    notebook = Notebook(live_kernel, runs_folder)
+    notebook.cells["later"] = DEFINE.replace("new", "other")
+    notebook.run("parameters start define measure later table")
+    notebook.edit("later", "1.0", "2.0")
+    notebook.run("later")
+    assert notebook.cells_to_run_again() == ["table"]
