@@ -4,7 +4,21 @@ import difflib
 import inspect
 import math
 import numbers
-from collections.abc import Iterable
+import types
+from collections.abc import Callable, Iterable
+
+_LAZY_FUNCTIONS: dict[str, Callable[[object], bool]] = {
+    "a generator": inspect.isgeneratorfunction,
+    "a coroutine": inspect.iscoroutinefunction,
+    "an asynchronous generator": inspect.isasyncgenfunction,
+}
+_LAZY_RESULTS: dict[type, str] = {
+    types.GeneratorType: "a generator",
+    types.CoroutineType: "a coroutine",
+    types.AsyncGeneratorType: "an asynchronous generator",
+    map: "a lazy map",
+    filter: "a lazy filter",
+}
 
 
 class InputError(ValueError):
@@ -39,19 +53,38 @@ def suggest(word: object, known: Iterable[str], list_all: bool = True) -> str:
 
 
 def require_functions(**functions: object) -> None:
-    """Each must be callable without arguments."""
+    """Each must be callable without arguments, and run when it is called."""
     for name, function in functions.items():
         if not callable(function):
             raise InputError(
                 f"{name} must be a function, not {type(function).__name__}. "
                 "Pass `lambda: work(x)`, not `work(x)`."
             )
+        for kind, is_kind in _LAZY_FUNCTIONS.items():
+            if is_kind(function):
+                raise _never_runs(name, kind)
         try:
             inspect.signature(function, follow_wrapped=False).bind()
         except ValueError:  # Some compiled functions have no signature.
             pass
         except TypeError:
             raise InputError(f"{name} must take no arguments. Pass `lambda: work(x)`.") from None
+
+
+def require_finished(name: str, returned: object) -> None:
+    """What a function returned must not be work that has yet to run."""
+    for lazy_type, kind in _LAZY_RESULTS.items():
+        if isinstance(returned, lazy_type):
+            if isinstance(returned, types.CoroutineType):
+                returned.close()  # Python would warn that it was never awaited.
+            raise _never_runs(name, kind)
+
+
+def _never_runs(name: str, kind: str) -> InputError:
+    return InputError(
+        f"{name} returns {kind}, whose body a call does not run. "
+        "Pass a function that runs it to the end."
+    )
 
 
 def whole_number(name: str, value: object, minimum: int) -> int:

@@ -3,11 +3,11 @@
 Taking turns makes any drift of the machine fall on both functions alike.
 """
 
-import contextlib
 import dataclasses
 import math
+import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,17 +26,25 @@ from gpunb.comparison.verdict import (
 )
 from gpunb.device import Device, resolve_device
 from gpunb.device.info import monitor_for
+from gpunb.display import quantity
 from gpunb.errors import real_number, require_functions
-from gpunb.timing import Measurement, measure, sampling
-from gpunb.timing.gpu import COARSEST_STEP, RESOLUTION, GpuTimer, Work
+from gpunb.timing import Measurement, doubts, sampling
+from gpunb.timing.gpu import RESOLUTION, GpuTimer, Work
+from gpunb.timing.measurement import first_call, require_mode
+from gpunb.timing.resolution import COARSEST_STEP, Calibration, between_steps, raised_by
 from gpunb.timing.sampling import THROTTLE_THRESHOLD, EventSampler, WallSampler, nothing
 
 _HOST_RESOLUTION = 1e-9
 _PILOT_SECONDS = 0.005
 _WALL_BLOCKS = 12
 _WALL_SECONDS = 0.05
+_LOOP_ROUNDS = 5
+# Any small kernel takes longer to launch than to run. A warning is for more than that.
+_NOTABLE_HOST_SECONDS = 100e-6
+_NAMES = ("base_fn", "new_fn")
 
 Sampler = Callable[[], float]
+_Samplers = Sequence[EventSampler | WallSampler]
 
 _FIRST_LOOK = 16
 _LEAST_BLOCKS = 3
@@ -69,7 +77,8 @@ def compare(
     deviations, but never at less than 1.024 µs, the step of some cards' timers. A t interval of
     their mean is checked after 16 blocks and each time they double, up to 4,096, and is widened by
     the timer's resolution. A warning says if wall time gives the opposite verdict, as it can for
-    a kernel that is costly to launch.
+    a kernel that is costly to launch. If the host takes longer to launch either function than the
+    GPU takes to run it, `reason` and `loop_ratio` also give what a caller's loop would see.
 
     Args:
         base_fn: The version to compare against, as a function of no arguments.
@@ -108,24 +117,9 @@ def compare(
     require_functions(base_fn=base_fn, new_fn=new_fn, setup=nothing if setup is None else setup)
     with chosen.use():
         notes = check_outputs(functions, setup, chosen, check, (rtol, atol))
-    # These find out how each function can be timed.
-    pilots = [
-        measure(fn, mode=mode, setup=setup, device=chosen, max_time=_PILOT_SECONDS)
-        for fn in functions
-    ]
-    if chosen.is_gpu and all(pilot.source == "cpu" for pilot in pilots):
-        notes.append(
-            f"Neither function launched anything on {chosen.name}, so these are host times. "
-            'Pass device="cpu", or the card that they use.'
-        )
-        chosen = resolve_device("cpu")
+    require_mode(mode)
     with chosen.use():
-        pair, result = _Pair(functions, setup or nothing, chosen, mode, rule, seconds), None
-        calls = min(pilot.calls_per_sample for pilot in pilots)
-        if chosen.is_gpu and all(p.source == "gpu" and p.mode != "wall" for p in pilots):
-            with contextlib.suppress(sampling.NoGpuWork, sampling.Unholdable):
-                result = pair.by_events(calls)
-        result = result or pair.by_wall_clock(1 if chosen.is_gpu else calls)
+        result = _Pair(functions, setup or nothing, chosen, mode, rule, seconds).compare()
     result.warnings.extend(notes)
     return result
 
@@ -149,75 +143,173 @@ class _Pair:
             self._wait = self._timer.synchronize
             self._flush = self._timer.flush_l2 if self.mode == "cold" else nothing
 
-    def by_events(self, calls: int) -> Comparison:
-        samplers = [EventSampler(fn, self._timer, self.setup, self._flush) for fn in self.functions]
-        for sampler in samplers:
-            sampler.try_out(batch=False, patience=_PILOT_SECONDS)
-            sampler.calls = calls
-        result = self._decide(samplers, self.mode)
+    @property
+    def _batches(self) -> bool:
+        return self.mode == "batch" and self.setup is nothing
+
+    def compare(self) -> Comparison:
+        named = zip(self.functions, _NAMES, strict=True)
+        handed_over = [first_call(fn, self.setup, name) for fn, name in named]
+        if not self.device.is_gpu:
+            result = self._on_cpu()
+            result.warnings.extend(handed_over[0] + handed_over[1])
+            return result
+        result, samplers, notes = self._on_gpu()
+        for sampler, side, name, known in zip(
+            samplers, (result.base, result.new), _NAMES, handed_over, strict=True
+        ):
+            seconds = max(side.median, side.host_seconds or 0)
+            result.warnings.extend(doubts.late_work(sampler, self._timer, seconds, name) or known)
+        result.warnings.extend(notes)
+        return result
+
+    def _on_cpu(self) -> Comparison:
+        samplers = self._wall_samplers()
+        if self._batches:
+            for sampler in samplers:
+                sampler.fill_batch()
+        return self._decide(samplers, "batch")
+
+    def _on_gpu(self) -> tuple[Comparison, _Samplers, list[str]]:
+        """The verdict, what took its samples, and a note if that was not as asked."""
+        wall = self._wall_samplers()
+        if self.mode == "wall":
+            return self._decide(wall, "wall"), wall, []
+        events = [
+            EventSampler(fn, self._timer, self.setup, self._flush, name=name)
+            for fn, name in zip(self.functions, _NAMES, strict=True)
+        ]
+        obstacles: list[Exception] = []
+        for sampler in events:
+            try:
+                sampler.try_out(self._batches, _PILOT_SECONDS)
+            except (sampling.NoGpuWork, sampling.Unholdable) as obstacle:
+                obstacles.append(obstacle)
+        if sum(isinstance(obstacle, sampling.NoGpuWork) for obstacle in obstacles) == 2:
+            note = (
+                f"Neither function launched anything on {self.device.name}, so these are host "
+                'times. Pass device="cpu", or the card that they use.'
+            )
+            return dataclasses.replace(self, device=resolve_device("cpu"))._on_cpu(), events, [note]
+        if not obstacles:
+            try:
+                return self._by_events(events), events, []
+            except sampling.Unholdable as obstacle:
+                obstacles.append(obstacle)
+        reasons = ". Also, ".join(map(str, obstacles))
+        note = f"Both were timed by the wall clock, host time included, because {reasons}."
+        return self._decide(wall, "wall"), wall, [note]
+
+    def _by_events(self, samplers: list[EventSampler]) -> Comparison:
+        result = self._with_loop_times(self._decide(samplers, self.mode), samplers)
         if result.verdict in (FAST, SLOW):
             result.warnings.extend(self._wall_time_objection(result.verdict))
         if not self._timer.covers_all_streams:
             result.warnings.append("This driver can time the current stream only.")
         return result
 
-    def by_wall_clock(self, calls: int) -> Comparison:
-        result = self._decide(self._wall_samplers(calls), "batch" if calls > 1 else "wall")
-        if self.device.is_gpu and self.mode != "wall":
-            result.warnings.append(
-                "Both were timed by the wall clock, host time included, because one of them waits "
-                "for the GPU or does not use it."
-            )
-        return result
+    def _wall_samplers(self) -> list[WallSampler]:
+        return [WallSampler(fn, self.setup, self._flush, self._wait) for fn in self.functions]
 
-    def _wall_samplers(self, calls: int) -> list[WallSampler]:
-        return [
-            WallSampler(fn, self.setup, self._flush, self._wait, calls) for fn in self.functions
-        ]
-
-    def _decide(self, samplers: list[EventSampler] | list[WallSampler], mode: str) -> Comparison:
+    def _decide(self, samplers: _Samplers, mode: str) -> Comparison:
         margin, alpha = self.rule
         first, second = samplers
-        started = time.perf_counter()
-        warmup_samples, _ = sampling.warm_up(lambda: first() + second(), self.seconds / 4)
-        overhead = first.overhead()
-        resolution = RESOLUTION if overhead else _HOST_RESOLUTION / first.calls
+        first.calls = second.calls = min(first.calls, second.calls)
+        if isinstance(first, WallSampler) and first.calls == 1:
+            mode = "wall"
+        deadline = time.perf_counter() + self.seconds
         monitor = monitor_for(self.device) if self.device.is_gpu else None
+        early = [sampling.ClockLog(sampler, None) for sampler in samplers]
+        warmup_samples, _ = sampling.warm_up(lambda: early[0]() + early[1](), self.seconds / 4)
+        shortest = min(early[0].samples + early[1].samples, default=0.0)
+        reading = first.calibrate(shortest, self.seconds / 8)
+        overhead = reading.overhead
+        resolution = RESOLUTION if overhead else _HOST_RESOLUTION / first.calls
         logs = [
             sampling.ClockLog(_less_overhead(sampler, overhead, resolution), monitor)
             for sampler in samplers
         ]
-        blocks = Blocks(logs[0], logs[1], resolution, COARSEST_STEP if overhead else 0)
+        coarsest_step = COARSEST_STEP if overhead else 0
+        blocks = Blocks(logs[0], logs[1], resolution, coarsest_step, reading=reading)
         began = time.perf_counter()
-        estimate, spent = blocks.until_decided(margin, alpha, self.seconds - (began - started))
+        estimate, spent = blocks.until_decided(margin, alpha, deadline - began)
         sampled = time.perf_counter() - began
         template = Measurement(
             np.empty(0), mode, self.device.kind, self.device.name,
             calls_per_sample=first.calls, overhead=overhead, warmup_samples=warmup_samples,
+            timer_step=reading.step, overhead_error=reading.overhead_error,
         )  # fmt: skip
         base, new = (
             dataclasses.replace(
                 template,
-                samples=np.array(samples),
+                samples=np.array(log.samples),
                 sm_clocks=sampling.known_clocks(log.clocks),
                 throttle_reasons=sorted(log.reasons),
             )
-            for samples, log in zip(blocks.samples, logs, strict=True)
+            for log in logs
         )
-        doubts = tail_note(math.exp(estimate.centre), new.samples.mean() / base.samples.mean())
+        warnings = tail_note(math.exp(estimate.centre), new.samples.mean() / base.samples.mean())
+        for log, side, name in zip(early, (base, new), _NAMES, strict=True):
+            warnings += doubts.occasional_work(log.samples, side.samples, overhead, name)
         if sampling.near_empty(max(base.median, new.median), overhead):
-            doubts.append("Both are too close to an empty kernel to tell. Give them more work.")
+            warnings.append("Both are too close to an empty kernel to tell. Give them more work.")
         if any(log.throttled(THROTTLE_THRESHOLD)[1] for log in logs):
-            doubts.append(
-                f"Some samples ran below {THROTTLE_THRESHOLD:.0%} of the top SM clock. Both "
-                "functions shared that, even if only one caused it; time each alone with measure."
+            warnings.append(
+                "The SM clock was held down for some or all of the samples. Both functions shared "
+                "that, even if only one caused it; time each alone with measure."
             )
+        duty = sum(map(sum, blocks.samples)) * first.calls / sampled
+        if monitor and doubts.may_reach_power_limit(monitor, duty):
+            left = (deadline - time.perf_counter()) / 2
+            for sampler, side, name in zip(samplers, (base, new), _NAMES, strict=True):
+                warnings += doubts.unsustained(sampler, monitor, side.median + overhead, left, name)
         data = sampled, "s of sampling (max_time)"
-        return Comparison.of(estimate, (margin, spent), data, (base, new), doubts)
+        return Comparison.of(estimate, (margin, spent), data, (base, new), warnings)
+
+    def _with_loop_times(self, result: Comparison, samplers: list[EventSampler]) -> Comparison:
+        """Adds what a caller would see, if the host sets the pace for either side."""
+        sides = [
+            dataclasses.replace(side, host_seconds=statistics.median(sampler.host_seconds))
+            for side, sampler in zip((result.base, result.new), samplers, strict=True)
+        ]
+        paced = {
+            name: side.host_seconds
+            for name, side in zip(_NAMES, sides, strict=True)
+            if side.host_seconds and side.host_seconds > side.median + side.overhead
+        }
+        if not paced:
+            return dataclasses.replace(result, base=sides[0], new=sides[1])
+        before, after = self._loop_seconds(sides)
+        seen = (
+            f"The host sets the pace for {' and '.join(paced)}: in a loop, a caller sees "
+            f"{quantity(before, 's')} a call become {quantity(after, 's')} "
+            f"({after / before - 1:+.0%})."
+        )
+        is_misleading = abs(math.log(after / before / result.ratio)) > 0.1
+        if is_misleading and max(paced.values()) > _NOTABLE_HOST_SECONDS:
+            result.warnings.append(
+                f'{seen} The verdict is about GPU time alone. Use mode="wall" to judge both.'
+            )
+        return dataclasses.replace(
+            result,
+            reason=f"{result.reason} {seen}",
+            base=dataclasses.replace(sides[0], loop_seconds=before),
+            new=dataclasses.replace(sides[1], loop_seconds=after),
+        )
+
+    def _loop_seconds(self, sides: list[Measurement]) -> list[float]:
+        loops = [WallSampler(fn, self.setup, wait=self._wait) for fn in self.functions]
+        if self.setup is nothing:
+            for loop, side in zip(loops, sides, strict=True):
+                pace = max(side.median + side.overhead, side.host_seconds or 0)
+                # With several calls, the host launches one while the GPU runs the one before.
+                loop.calls = max(math.ceil(1e-3 / pace), min(math.ceil(0.01 / pace), 8))
+        rounds = [[loop() for loop in loops] for _ in range(_LOOP_ROUNDS)]
+        return np.median(rounds, axis=0).tolist()
 
     def _wall_time_objection(self, verdict: str) -> list[str]:
         """A warning if a few wall-clock samples give the opposite verdict to GPU time."""
-        base, new = self._wall_samplers(1)
+        base, new = self._wall_samplers()
         blocks = Blocks(base, new, _HOST_RESOLUTION)
         deadline = time.perf_counter() + _WALL_SECONDS
         while len(blocks) < (_WALL_BLOCKS if time.perf_counter() < deadline else _LEAST_BLOCKS):
@@ -235,6 +327,18 @@ def _less_overhead(take: Sampler, overhead: float, least: float) -> Sampler:
     return lambda: max(take() - overhead, least)
 
 
+def _clipped(ratios: np.ndarray, least_fence: float) -> tuple[np.ndarray, float, int]:
+    """The ratios with outliers clipped, their mean's standard error, and its degrees of freedom."""
+    clipped = ratios
+    if len(ratios) >= _LEAST_TO_CLIP:
+        middle = np.median(ratios)
+        deviation = 1.4826 * np.median(np.abs(ratios - middle))
+        fence = max(_OUTLIER_DEVIATIONS * deviation, least_fence)
+        clipped = np.clip(ratios, middle - fence, middle + fence)
+    inside = int((clipped == ratios).sum())
+    return clipped, float(clipped.std(ddof=1)) * math.sqrt(len(ratios)) / inside, inside - 1
+
+
 class Blocks:
     """Samples in blocks of ABBA or BAAB, chosen at random. A steady drift cancels in each."""
 
@@ -245,11 +349,13 @@ class Blocks:
         resolution: float,
         coarsest_step: float = 0.0,
         seed: int | None = None,
+        reading: Calibration | None = None,
     ) -> None:
         """The timer steps by `resolution` at the finest, and on some cards by `coarsest_step`."""
         self.samples: tuple[list[float], list[float]] = ([], [])
         self._samplers = (base, new)
         self._resolution, self._coarsest_step = resolution, coarsest_step
+        self._reading = reading or Calibration()
         self._rng = np.random.default_rng(seed)
 
     def __len__(self) -> int:
@@ -262,26 +368,34 @@ class Blocks:
     def estimate(self) -> Estimate:
         """The mean of the blocks' log ratios, after outliers are clipped as in Huber's method."""
         base, new = (np.reshape(side, (-1, 2)).mean(axis=1) for side in self.samples)
+        if self._reading.coarse_step:
+            return self._between_steps(base, new, self._reading.coarse_step)
         ratios, seconds = np.log(new / base), float(max(np.median(base), np.median(new)))
-        clipped = ratios
-        if len(ratios) >= _LEAST_TO_CLIP:
-            middle = np.median(ratios)
-            deviation = 1.4826 * np.median(np.abs(ratios - middle))
-            # A coarse timer shows a small change as a rare whole step, which is no outlier.
-            fence = max(_OUTLIER_DEVIATIONS * deviation, self._coarsest_step / seconds)
-            clipped = np.clip(ratios, middle - fence, middle + fence)
-        inside = int((clipped == ratios).sum())
-        error = float(clipped.std(ddof=1)) * math.sqrt(len(ratios)) / inside
+        # A timer with steps shows a small change as a rare whole step, which is no outlier.
+        clipped, error, degrees = _clipped(ratios, self._coarsest_step / seconds)
         # Noise lets a mean see between the timer's steps. Times that never vary cannot.
         floor = self._resolution / seconds / (2 if np.ptp(clipped) else 1)
-        return Estimate(float(clipped.mean()), error, inside - 1, floor)
+        return Estimate(float(clipped.mean()), error, degrees, floor)
+
+    def _between_steps(self, base: np.ndarray, new: np.ndarray, step: float) -> Estimate:
+        """The logarithm of a few steps is biased, so it is taken only of whole sides' times."""
+        before, after = (between_steps(side, step)[1] for side in self.samples)
+        ratios = math.log(after / before) + new / after - base / before
+        share = step / min(before, after)
+        clipped, error, degrees = _clipped(ratios, 2 * share)
+        # Samples that all agree so far may not do so for ever.
+        error = math.hypot(error, share / len(ratios))
+        floor = self._resolution / max(before, after) / 2
+        floor += self._reading.overhead_error * abs(1 / before - 1 / after)
+        floor += max(raised_by(side, share) for side in self.samples)
+        return Estimate(float(clipped.mean()), error, degrees, floor)
 
     def until_decided(
         self,
         margin: float,
         alpha: float,
         seconds: float,
-        clock: Callable[[], float] = time.perf_counter,
+        clock: sampling.Clock = sampling.now,
     ) -> tuple[Estimate, float]:
         """Look each time the blocks double. Returns the last estimate and that look's alpha.
 

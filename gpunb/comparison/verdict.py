@@ -168,6 +168,12 @@ class Comparison(display.Described):
     new: Measurement
     warnings: list[str] = field(default_factory=list)
 
+    @property
+    def loop_ratio(self) -> float | None:
+        """New over base as a caller's loop sees it, if the host sets the pace for either side."""
+        base, new = self.base.loop_seconds, self.new.loop_seconds
+        return new / base if base and new else None
+
     @classmethod
     def of(
         cls,
@@ -228,4 +234,5 @@ class Comparison(display.Described):
         for name, side in (("base", self.base), ("new", self.new)):
             rows[name] = f"{side.describe()[0]}; {len(side.samples):,} samples"
         rows |= display.numbered("warning", self.warnings)
-        return f"{self.verdict}: new / base = {self.ratio:.4f}", rows
+        in_a_loop = f" on the GPU, {self.loop_ratio:.3g} in a loop" if self.loop_ratio else ""
+        return f"{self.verdict}: new / base = {self.ratio:.4f}{in_a_loop}", rows

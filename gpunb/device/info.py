@@ -49,9 +49,11 @@ GPU_FIELDS = (
 
 # NVML has no flag for locked clocks, but gives a user's setting as the reason for them.
 LOCKED_CLOCKS = "application clocks"
+POWER_CAP = "power cap"
+OVERLOADS = {"hardware slowdown", "software thermal", "hardware thermal", "power brake"}
 _THROTTLE_REASONS = {
     0x2: LOCKED_CLOCKS,
-    0x4: "power cap",
+    0x4: POWER_CAP,
     0x8: "hardware slowdown",
     0x10: "sync boost",
     0x20: "software thermal",
@@ -59,6 +61,7 @@ _THROTTLE_REASONS = {
     0x80: "power brake",
     0x100: "display clocks",
 }
+_INSTANT_POWER = 186  # NVML_FI_DEV_POWER_INSTANT, which older bindings lack
 
 _PACKAGES = (
     "numpy pandas altair papermill ipykernel nvidia-ml-py cuda-bindings torch triton faiss-cpu"
@@ -149,28 +152,34 @@ def device_info(device: str | Device = "auto") -> DeviceInfo:
     return DeviceInfo(fields)
 
 
-def _describe_card(card: Device) -> dict[str, Any]:
+def attribute(card: Device, name: str) -> int | None:
     from cuda.bindings.driver import CUdevice_attribute
+
+    code = getattr(CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return _or_none(lambda: driver.call("cuDeviceGetAttribute", code, card.ordinal))
+
+
+def peak_bandwidth(card: Device) -> float | None:
+    bus_bits = attribute(card, "GLOBAL_MEMORY_BUS_WIDTH")
+    kilohertz = attribute(card, "MEMORY_CLOCK_RATE")
+    # Memory makes two transfers a clock.
+    return 2e3 * kilohertz * bus_bits / 8 if bus_bits and kilohertz else None
+
+
+def _describe_card(card: Device) -> dict[str, Any]:
     from cupy_backends.cuda.libs import nvrtc
 
-    def attribute(name: str) -> int | None:
-        code = getattr(CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return _or_none(lambda: driver.call("cuDeviceGetAttribute", code, card.ordinal))
-
     runtime = card.xp.cuda.runtime
-    bus_bits, kilohertz = attribute("GLOBAL_MEMORY_BUS_WIDTH"), attribute("MEMORY_CLOCK_RATE")
-    # Memory makes two transfers a clock.
-    peak = 2e3 * kilohertz * bus_bits / 8 if bus_bits and kilohertz else None
     return {
         "uuid": card.uuid,
         "pci_bus": card.xp.cuda.Device().pci_bus_id,
         "compute_capability": "{}.{}".format(*card.capability),
-        "sm_count": attribute("MULTIPROCESSOR_COUNT"),
-        "l2_bytes": attribute("L2_CACHE_SIZE"),
+        "sm_count": attribute(card, "MULTIPROCESSOR_COUNT"),
+        "l2_bytes": attribute(card, "L2_CACHE_SIZE"),
         # This also makes the context that the count of other processes allows for.
         "memory_visible_bytes": _or_none(lambda: runtime.memGetInfo()[1]),
-        "memory_bus_bits": bus_bits,
-        "peak_bytes_per_second": peak,
+        "memory_bus_bits": attribute(card, "GLOBAL_MEMORY_BUS_WIDTH"),
+        "peak_bytes_per_second": peak_bandwidth(card),
         "driver_cuda_version": _or_none(lambda: _dotted(runtime.driverGetVersion())),
         "runtime_version": _or_none(lambda: _dotted(runtime.runtimeGetVersion())),
         "nvrtc_version": _or_none(lambda: "{}.{}".format(*nvrtc.getVersion())),
@@ -222,6 +231,15 @@ class Monitor:
     def max_sm_clock(self) -> float | None:
         return _scaled(self._get("MaxClockInfo", pynvml.NVML_CLOCK_SM), 1e6)
 
+    def power_limit(self) -> float | None:
+        return _scaled(self._get("EnforcedPowerLimit"), 1e-3)
+
+    def power(self) -> float | None:
+        """The latest reading in watts. On newer cards the plain query averages a whole second."""
+        fields = self._get("FieldValues", [_INSTANT_POWER])
+        is_known = fields and fields[0].nvmlReturn == pynvml.NVML_SUCCESS
+        return _scaled(fields[0].value.uiVal if is_known else self._get("PowerUsage"), 1e-3)
+
     def utilisation(self) -> float | None:
         """As nvidia-smi shows it: the share of the last moments in which any kernel ran."""
         rates = self._get("UtilizationRates")
@@ -252,7 +270,7 @@ class Monitor:
             "sm_clock_max_hz": self.max_sm_clock(),
             "memory_clock_hz": _scaled(self._get("ClockInfo", pynvml.NVML_CLOCK_MEM), 1e6),
             "memory_clock_max_hz": _scaled(self._get("MaxClockInfo", pynvml.NVML_CLOCK_MEM), 1e6),
-            "power_limit_watts": _scaled(self._get("EnforcedPowerLimit"), 1e-3),
+            "power_limit_watts": self.power_limit(),
             "temperature_celsius": self._get("Temperature", pynvml.NVML_TEMPERATURE_GPU),
             "throttle_reasons": self.throttle_reasons(),
             "mig_enabled": None if mig is None else bool(mig[0]),

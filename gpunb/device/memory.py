@@ -1,10 +1,13 @@
 """A device's memory: how much is free, how much a call takes, and how to get some back."""
 
+import contextlib
 import gc
+import inspect
 import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 import psutil
@@ -63,6 +66,53 @@ def peak_gpu_memory(fn: Callable[[], object], ordinal: int) -> int:
     torch.cuda.reset_peak_memory_stats(ordinal)
     before = torch.cuda.memory_allocated(ordinal)
     return _watch_cupy(fn).peak + torch.cuda.max_memory_allocated(ordinal) - before
+
+
+def peak_with_graphs(fn: Callable[[], object], ordinal: int) -> tuple[int, list[str]]:
+    """`peak_gpu_memory`, with the pools of the CUDA graphs that the call replays, and a note.
+
+    A replay allocates nothing: its memory was set aside when the graph was captured.
+    """
+    torch, pools = _torch_on_gpu(), set()
+
+    def note_replay(frame: FrameType, event: str, _: object) -> None:
+        if event == "call" and frame.f_code.co_name == "replay":
+            graph = frame.f_locals.get("self")
+            if isinstance(graph, torch.cuda.CUDAGraph):
+                pools.add(tuple(graph.pool()))
+
+    with contextlib.ExitStack() as stack:
+        if torch and sys.getprofile() is None:
+            stack.callback(sys.setprofile, None)
+            sys.setprofile(note_replay)
+        peak = peak_gpu_memory(fn, ordinal)
+    held = sum(
+        segment["total_size"]
+        for segment in (torch.cuda.memory_snapshot() if pools else ())
+        if segment["device"] == ordinal and tuple(segment.get("segment_pool_id", ())) in pools
+    )
+    if held:
+        return peak + held, [
+            f"The peak memory includes {byte_size(held)} in the pool of a CUDA graph, which holds "
+            "it between calls too. Graphs that share a pool count it only once."
+        ]
+    if _names_cupy_graph(fn):
+        return peak, [
+            "The peak memory leaves out what a CuPy graph took when it was captured. Measure the "
+            "function that was captured."
+        ]
+    return peak, []
+
+
+def _names_cupy_graph(fn: Callable[[], object]) -> bool:
+    """CuPy's launches cannot be watched, so this looks at what the function refers to."""
+    import cupy
+
+    named = [getattr(fn, "__self__", None)]
+    with contextlib.suppress(TypeError, ValueError):  # no Python function, or an unset variable
+        variables = inspect.getclosurevars(fn)
+        named += [*variables.nonlocals.values(), *variables.globals.values()]
+    return any(isinstance(value, cupy.cuda.Graph) for value in named)
 
 
 def held_gpu_memory(ordinal: int) -> int:

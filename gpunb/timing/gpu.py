@@ -7,20 +7,23 @@ The GPU then runs them with no gaps. A hold has a time limit, so that it cannot 
 import contextlib
 import functools
 import itertools
-import statistics
+import threading
 import time
 import warnings
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from gpunb.cuda import driver, probes
+from gpunb.timing.resolution import COARSEST_STEP, FINEST_STEP, Calibration, timer_step
 
 Work = Callable[[], object]
 
 SHORTEST_HOLD = 0.05
 # The step of the finest event timer. No time is reported as less.
-RESOLUTION = 32e-9
-# On some cards, such as the RTX A6000, times cluster on steps as long as this.
-COARSEST_STEP = 1.024e-6
+RESOLUTION = FINEST_STEP
+_STEP_SAMPLES = 64
+_steps_by_card: dict[int, float] = {}
 
 
 class HoldExpired(RuntimeError):
@@ -34,6 +37,7 @@ class GpuTimer:
         import cupy
 
         self._cuda = cupy.cuda
+        self._ordinal = cupy.cuda.Device().id
         self._blocker = probes.Blocker()
         self._everything = cupy.cuda.Event(disable_timing=True)
         self._events: list[cupy.cuda.Event] = []
@@ -56,6 +60,15 @@ class GpuTimer:
     def flush_l2(self) -> Work:
         """Reads twice the cache's size. Writing would leave the timed work lines to write back."""
         return probes.Reader(2 * self._cuda.Device().attributes["L2CacheSize"])
+
+    @property
+    def step(self) -> float:
+        """The timer's step. Spins of many lengths show it, where one kernel's samples may not."""
+        if self._ordinal not in _steps_by_card:
+            lengths = np.linspace(0, 4 * COARSEST_STEP, _STEP_SAMPLES)
+            times = [self._patiently([functools.partial(probes.spin, n)]) for n in lengths]
+            _steps_by_card[self._ordinal] = timer_step(np.ravel(times))
+        return _steps_by_card[self._ordinal]
 
     def intervals(self, steps: Sequence[Work], limit: float = SHORTEST_HOLD) -> list[float]:
         """The raw seconds between events recorded around each step. A limit of 0 holds nothing."""
@@ -83,13 +96,36 @@ class GpuTimer:
             raise HoldExpired
         return [self._cuda.get_elapsed_time(*pair) / 1e3 for pair in itertools.pairwise(events)]
 
-    def typical(self, work: Work, samples: int, before: Work = lambda: None) -> float:
-        """The median raw time of work that is known never to wait for the GPU."""
+    def fills_queue(self, work: Work, limit: float) -> bool:
+        """Whether work that stalls behind the blocker has left no room for one more launch."""
+        stream, has_room = self._cuda.get_current_stream(), []
+
+        def launch() -> None:
+            with self._cuda.Device(self._ordinal), stream:
+                probes.empty()
+            has_room.append(not self._blocker.gave_up)
+
+        other = threading.Timer(0.7 * limit, launch)
+        with contextlib.suppress(HoldExpired):
+            try:
+                self.intervals([other.start, work], limit)
+            finally:
+                other.cancel()
+                if other.is_alive():
+                    other.join()
+        return has_room == [False]
+
+    def times(self, work: Work, samples: int, before: Work = lambda: None) -> list[float]:
+        """Raw times of work that is known never to wait for the GPU."""
         times = []
         for _ in range(samples):
             before()
             times += self._patiently([work])
-        return statistics.median(times)
+        return times
+
+    def typical(self, work: Work, samples: int, before: Work = lambda: None) -> float:
+        """The median of `times`."""
+        return Calibration(self.step).median(self.times(work, samples, before))
 
     def time_steps(self, steps: Sequence[Work]) -> list[float]:
         """Each step's seconds, less an empty kernel's. The steps must be safe to repeat."""

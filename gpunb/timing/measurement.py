@@ -1,7 +1,7 @@
 """`measure` and its result, and the two measurements of what a card can do at best."""
 
 import dataclasses
-import inspect
+import functools
 import statistics
 import time
 from dataclasses import dataclass, field
@@ -14,16 +14,20 @@ from gpunb import display
 from gpunb.cuda.probes import Reader
 from gpunb.device import Device, resolve_device
 from gpunb.device.info import monitor_for
-from gpunb.device.memory import peak_gpu_memory
+from gpunb.device.limits import Limits
+from gpunb.device.memory import peak_with_graphs
 from gpunb.device.selection import require_gpu
 from gpunb.display import quantity
-from gpunb.errors import InputError, real_number, require_functions, suggest
-from gpunb.timing import sampling
-from gpunb.timing.gpu import RESOLUTION, GpuTimer, Work
+from gpunb.errors import InputError, real_number, require_finished, require_functions, suggest
+from gpunb.timing import doubts, sampling
+from gpunb.timing.gpu import GpuTimer, Work
+from gpunb.timing.resolution import Calibration
 from gpunb.timing.sampling import EventSampler, WallSampler, nothing
 
 MODES = ("cold", "batch", "wall")
 _WARM_UP_SHARE = 0.4
+_CALIBRATION_SHARE = 0.25
+_NAME = "the function"
 
 _BUFFER_BYTES = 2**32
 _MATRIX_SIZE = 4096
@@ -49,7 +53,8 @@ class Measurement(display.Described):
         calls_per_sample: How many calls ran back to back in each sample.
         overhead: The time of an empty kernel, which was subtracted. It is 0 for the host's clock.
         warmup_samples: How many samples were taken and discarded first.
-        stopped_by: What ended the sampling: "precision", "time budget" or "sample limit".
+        stopped_by: What ended the sampling: "precision", "time budget", "sample limit", or
+            "timer step" if the interval was as narrow as the timer allows.
         host_seconds: The host's time to queue one call, where GPU time was measured.
         sm_clocks: The SM clock in Hz after each sample. It is empty if the clock is unknown.
         throttle_reasons: What the driver said was holding the clocks down.
@@ -57,6 +62,11 @@ class Measurement(display.Described):
         peak_memory_bytes: The most GPU memory that one call took, if `memory=True` was passed.
         bytes_moved: The bytes that one call reads and writes, as given to `measure`.
         flops: The floating-point operations of one call, as given to `measure`.
+        timer_step: The step by which the GPU's timer moves. None if it is unknown, or the host's
+            clock was used.
+        overhead_error: How far `overhead` may be off, where that step is longer than 32 ns.
+        loop_seconds: The time per call that a caller's loop sees. `compare` finds it if the host
+            sets the pace for either side.
 
     Example:
         >>> Measurement(np.array([0.002, 0.003, 0.007]), "wall", "cpu", "my laptop").median
@@ -79,16 +89,24 @@ class Measurement(display.Described):
     peak_memory_bytes: int | None = None
     bytes_moved: float | None = None
     flops: float | None = None
+    timer_step: float | None = None
+    overhead_error: float = 0.0
+    loop_seconds: float | None = None
+
+    @property
+    def _calibration(self) -> Calibration:
+        calls = self.calls_per_sample
+        return Calibration(self.timer_step, calls, self.overhead, self.overhead_error)
 
     @property
     def median(self) -> float:
-        """The median of the samples, in seconds."""
-        return float(np.median(self.samples))
+        """The median of the samples, in seconds. A coarse timer's is found between its steps."""
+        return self._calibration.median(self.samples)
 
     @property
     def interval(self) -> tuple[float, float]:
         """A 95% interval for the median in this process. Another process can differ by more."""
-        return sampling.median_interval(self.samples)
+        return self._calibration.interval(self.samples)
 
     @property
     def bytes_per_second(self) -> float | None:
@@ -140,7 +158,9 @@ class Measurement(display.Described):
         }
         for label, value, unit in (
             ("overhead subtracted", self.overhead, "s"),
+            ("timer step", self._calibration.coarse_step and self.timer_step, "s"),
             ("host time per call", self.host_seconds, "s"),
+            ("per call in a loop", self.loop_seconds, "s"),
             ("SM clock", np.median(self.sm_clocks) if len(self.sm_clocks) else None, "Hz"),
             ("bandwidth", self.bytes_per_second, "B/s"),
             ("arithmetic", self.flops_per_second, "FLOP/s"),
@@ -199,22 +219,24 @@ def measure(
             With it, a batch is a single call.
         device: "auto" (a GPU if one is usable, otherwise the CPU), "cpu", "gpu", "gpu:1",
             "gpu:<UUID>" or a `Device`.
-        precision: Sampling stops once the median's 95% interval is within this fraction of it.
-            With 0 it goes on until `max_time`, or 5,000 samples.
+        precision: Sampling stops once the median's 95% interval is within this fraction of it,
+            or is one step of the timer. With 0 it goes on until `max_time`, or 5,000 samples.
         max_time: The seconds allowed for warm-up and sampling. A slow function overruns this by
             about four calls.
-        throttle_threshold: Samples taken below this fraction of the top SM clock are moved to
-            `throttled_samples`, unless they are the majority or fewer than 10 would remain.
+        throttle_threshold: Samples taken below this fraction of the run's own top SM clock are
+            moved to `throttled_samples`, unless they are the majority or under 10 would remain.
         bytes_moved: The bytes that one call reads and writes. It gives `bytes_per_second`.
         flops: The floating-point operations of one call. It gives `flops_per_second`.
         memory: Whether to make one more call to find `peak_memory_bytes`, on a GPU. That counts
-            what CuPy's and PyTorch's allocators hand out, and resets PyTorch's peak statistic.
+            what CuPy's and PyTorch's allocators hand out, and the pool of a PyTorch graph that the
+            call replays. It resets PyTorch's peak statistic.
 
     Returns:
         A `Measurement`, with `median`, `interval`, `samples` and `warnings`.
 
     Raises:
-        InputError: If an option is out of range, or `fn` returns a generator or a coroutine.
+        InputError: If an option is out of range, or `fn` or `setup` returns something that has
+            yet to run, such as a generator or a coroutine.
         DeviceError: If the GPU asked for cannot be used.
 
     Example:
@@ -224,8 +246,7 @@ def measure(
         (True, 'wall')
     """
     require_functions(fn=fn, setup=nothing if setup is None else setup)
-    if mode not in MODES:
-        raise InputError(f"Unknown mode {mode!r}. {suggest(mode, MODES)}")
+    require_mode(mode)
     job = _Job(
         fn,
         nothing if setup is None else setup,
@@ -239,21 +260,31 @@ def measure(
     chosen = resolve_device(device)
     peak = None
     with chosen.use():
-        job.setup()
-        first = fn()  # Compiles, loads and allocates, outside the budget.
-        if inspect.isgenerator(first) or inspect.iscoroutine(first):
-            first.close()
-            raise InputError(
-                f"fn returns a {type(first).__name__}, whose body a call does not run. "
-                "Time a function that runs it to the end."
-            )
-        del first  # It may hold GPU memory.
-        result = _on_gpu(job, chosen) if chosen.is_gpu else _on_cpu(job)
+        handed_over = first_call(job.fn, job.setup, "fn")
+        result = _on_gpu(job, chosen, handed_over) if chosen.is_gpu else _on_cpu(job, *handed_over)
         if memory and chosen.is_gpu:
             job.setup()
-            peak = peak_gpu_memory(fn, chosen.ordinal)
+            peak, notes = peak_with_graphs(fn, chosen.ordinal)
+            result.warnings.extend(notes)
             chosen.synchronize()
+        if result.source == "gpu" and (bytes_moved or flops):
+            limits, median, is_cold = Limits.of(chosen), result.median, mode == "cold"
+            result.warnings.extend(limits.bandwidth_note(bytes_moved or 0, median, is_cold))
+            result.warnings.extend(limits.arithmetic_note(flops or 0, median))
     return dataclasses.replace(result, bytes_moved=bytes_moved, flops=flops, peak_memory_bytes=peak)
+
+
+def require_mode(mode: str) -> None:
+    if mode not in MODES:
+        raise InputError(f"Unknown mode {mode!r}. {suggest(mode, MODES)}")
+
+
+def first_call(fn: Work, setup: Work, name: str) -> list[str]:
+    """Lets `fn` compile, load and allocate. Refuses work that never runs; warns if it runs on."""
+    require_finished("setup", setup())
+    returned = fn()
+    require_finished(name, returned)
+    return doubts.unfinished(returned, name)
 
 
 def read_bandwidth(*, device: str | Device = "gpu") -> Measurement:
@@ -313,34 +344,35 @@ def _on_cpu(job: _Job, *notes: str) -> Measurement:
     return result
 
 
-def _on_gpu(job: _Job, card: Device) -> Measurement:
+def _on_gpu(job: _Job, card: Device, handed_over: list[str]) -> Measurement:
     timer = GpuTimer()
     flush = timer.flush_l2 if job.mode == "cold" else nothing
-    notes = []
-    if job.mode != "wall":
-        try:
-            return _with_events(job, card, EventSampler(job.fn, timer, job.setup, flush))
-        except sampling.NoGpuWork:
-            return _on_cpu(
-                job,
-                f"The function launched nothing on {card.name}, so this is host time. "
-                'Pass device="cpu", or the card that it uses.',
-            )
-        except sampling.Unholdable as reason:
-            notes.append(
-                f"The function was timed by the wall clock, host time included, because "
-                f"{reason}. "
-                "For GPU time alone, time only the part that launches work."
-            )
-    sampler = WallSampler(job.fn, job.setup, flush, timer.synchronize)
-    return _sample(job, sampler, card, "wall", tuple(notes))
+    events = EventSampler(job.fn, timer, job.setup, flush)
+    wall = WallSampler(job.fn, job.setup, flush, timer.synchronize)
+    sampler: EventSampler | WallSampler = wall if job.mode == "wall" else events
+    try:
+        result = (
+            _sample(job, wall, card, "wall") if sampler is wall else _by_events(job, card, events)
+        )
+    except sampling.NoGpuWork:
+        result = _on_cpu(
+            job,
+            f"The function launched nothing on {card.name}, so this is host time. "
+            'Pass device="cpu", or the card that it uses.',
+        )
+    except sampling.Unholdable as reason:
+        note = f"The function was timed by the wall clock, host time included, because {reason}."
+        sampler, result = wall, _sample(job, wall, card, "wall", (note,))
+    seconds = max(result.median, result.host_seconds or 0)
+    result.warnings.extend(doubts.late_work(sampler, timer, seconds, _NAME) or handed_over)
+    return result
 
 
-def _with_events(job: _Job, card: Device, sampler: EventSampler) -> Measurement:
+def _by_events(job: _Job, card: Device, sampler: EventSampler) -> Measurement:
     sampler.try_out(job.batches, patience=job.max_time / 10)
-    result = _sample(job, sampler, card, job.mode, ())
+    result = _sample(job, sampler, card, job.mode)
     host = statistics.median(sampler.host_seconds)
-    doubts = {
+    notes = {
         "The time is too close to an empty kernel's to tell them apart. Give the kernel more "
         "work.": sampling.near_empty(result.median, result.overhead),
         f"Each call also keeps the host for {quantity(host, 's')}, which GPU time leaves out. "
@@ -350,48 +382,75 @@ def _with_events(job: _Job, card: Device, sampler: EventSampler) -> Measurement:
         "Only the current stream was timed: following other streams takes a driver for CUDA "
         '12.5. If the function uses any, use mode="wall".': not sampler.timer.covers_all_streams,
     }
-    result.warnings.extend(text for text, applies in doubts.items() if applies)
+    result.warnings.extend(text for text, applies in notes.items() if applies)
     return dataclasses.replace(result, host_seconds=host)
 
 
 def _sample(
-    job: _Job, take: WallSampler | EventSampler, device: Device, mode: str, notes: tuple[str, ...]
+    job: _Job,
+    take: WallSampler | EventSampler,
+    device: Device,
+    mode: str,
+    notes: tuple[str, ...] = (),
 ) -> Measurement:
     deadline = time.perf_counter() + job.max_time
-    warmup_samples, levelled = sampling.warm_up(take, _WARM_UP_SHARE * job.max_time)
-    log = sampling.ClockLog(take, monitor_for(device) if device.is_gpu else None)
-    raw, stopped_by = sampling.collect(log, job.precision, deadline - time.perf_counter())
-    # Calibrated last, when the clocks are as they were for the samples.
-    overhead = take.overhead()
-    samples = np.maximum(np.array(raw) - overhead, RESOLUTION if overhead else 1e-12)
+    early = sampling.ClockLog(take, None)
+    warmup_samples, levelled = sampling.warm_up(early, _WARM_UP_SHARE * job.max_time)
+    monitor = monitor_for(device) if device.is_gpu else None
+    log, began = sampling.ClockLog(take, monitor), time.perf_counter()
+
+    @functools.cache  # Put off until it is needed, when the clocks are as for the samples.
+    def calibration() -> Calibration:
+        return take.calibrate(statistics.median(log.samples), _CALIBRATION_SHARE * job.max_time)
+
+    raw, stopped_by = sampling.collect(
+        log, job.precision, deadline - began, calibration=calibration
+    )
+    duty = sum(raw) * take.calls / (time.perf_counter() - began)
+    reading = calibration()
+    samples = reading.net(raw)
     set_aside, throttle_notes = log.throttled(job.throttle_threshold)
+    kept = samples[~set_aside]
+    warnings = [*notes, *throttle_notes, *_sample_doubts(kept, reading, job, levelled)]
+    warnings += doubts.occasional_work(early.samples, kept, reading.overhead, _NAME)
+    if monitor and doubts.may_reach_power_limit(monitor, duty):
+        typical, left = reading.median(kept) + reading.overhead, deadline - time.perf_counter()
+        warnings += doubts.unsustained(take, monitor, typical, left, _NAME)
     return Measurement(
-        samples=samples[~set_aside],
+        samples=kept,
         mode=mode,
         source=device.kind,
         device=device.name,
-        warnings=[*notes, *throttle_notes, *_doubts(np.array(raw)[~set_aside], job, levelled)],
+        warnings=warnings,
         calls_per_sample=take.calls,
-        overhead=overhead,
+        overhead=reading.overhead,
         warmup_samples=warmup_samples,
         stopped_by=stopped_by,
         sm_clocks=sampling.known_clocks(np.array(log.clocks)[~set_aside]),
         throttle_reasons=sorted(log.reasons),
         throttled_samples=samples[set_aside],
+        timer_step=reading.step,
+        overhead_error=reading.overhead_error,
     )
 
 
-def _doubts(samples: np.ndarray, job: _Job, levelled: bool) -> list[str]:
+def _sample_doubts(
+    samples: np.ndarray, reading: Calibration, job: _Job, levelled: bool
+) -> list[str]:
     if len(samples) < sampling.LEAST_SAMPLES:
         return [f"Only {len(samples)} sample(s) fitted in the time budget. Raise max_time."]
-    doubts = []
-    earlier, later = np.array_split(samples, 2)
-    if sampling.differ(earlier, later, 0.05):
-        change = np.median(later) / np.median(earlier) - 1
-        doubts.append(f"The time drifted by {change:+.0%} while sampling. Look at .samples.")
+    found = []
+    earlier, later = np.array_split(samples + reading.overhead, 2)
+    if sampling.differ(earlier, later, 0.05, reading):
+        change = reading.median(later) / reading.median(earlier) - 1
+        found.append(f"The time drifted by {change:+.0%} while sampling. Look at .samples.")
     elif not levelled:
-        doubts.append("The times had not levelled off when warm-up ended. Raise max_time.")
-    error = sampling.relative_error(samples)
-    if job.precision and error > 2 * job.precision:
-        doubts.append(f"The median is known only to ±{error:.1%}. Raise max_time.")
-    return doubts
+        found.append("The times had not levelled off when warm-up ended. Raise max_time.")
+    error = reading.relative_error(samples)
+    if job.precision and error > 2 * job.precision and not reading.is_within(samples, steps=2):
+        advice = "Raise max_time."
+        if reading.coarse_step > error * reading.median(samples):
+            step = quantity(reading.step or 0, "s")
+            advice = f'The timer moves in steps of {step}: use mode="batch", or time more work.'
+        found.append(f"The median is known only to ±{error:.1%}. {advice}")
+    return found

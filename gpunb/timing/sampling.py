@@ -8,21 +8,25 @@ import gc
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from gpunb.cuda import probes
-from gpunb.device.info import Monitor
+from gpunb.device.info import OVERLOADS, POWER_CAP, Monitor
 from gpunb.display import quantity
 from gpunb.timing.gpu import SHORTEST_HOLD, GpuTimer, HoldExpired, Work
+from gpunb.timing.resolution import Calibration, Samples, between_steps
 
 BATCH_SECONDS = 2e-3
 # The launch queue holds about a thousand; behind the blocker, a full one would stall the host.
 MOST_QUEUED_CALLS = 100
 LONGEST_HOLD = 1.0
 _ATTEMPTS = 3
+_SECONDS_TO_FILL_QUEUE = 1e-3  # No host launches faster than this.
+_IDLE_TRIALS, _IDLE_SECONDS = 400, 0.05
+_OVERHEAD_ERROR = 0.002  # of the time that it is subtracted from
 
 LEAST_SAMPLES = 10
 MOST_SAMPLES = 5000
@@ -32,9 +36,9 @@ _FIRST_WINDOW_SECONDS = 0.025
 _WINDOW_SAMPLES = 3
 
 Clock = Callable[[], float]
-Samples = Sequence[float] | np.ndarray
+_HOST_CLOCK = Calibration()
 
-THROTTLE_THRESHOLD = 0.75  # of the top SM clock
+THROTTLE_THRESHOLD = 0.75  # of the run's own top SM clock
 
 
 class Unholdable(Exception):
@@ -42,11 +46,15 @@ class Unholdable(Exception):
 
 
 class NoGpuWork(Exception):
-    """This function launched nothing on the GPU being timed."""
+    """This function launched nothing on the GPU being timed. The message says so."""
 
 
 def nothing() -> None:
     pass
+
+
+def now() -> float:
+    return time.perf_counter()
 
 
 def near_empty(seconds: float, overhead: float) -> bool:
@@ -83,9 +91,9 @@ class WallSampler:
         self.wait()
         return (time.perf_counter() - started) / self.calls
 
-    def overhead(self) -> float:
+    def calibrate(self, raw: float, seconds: float) -> Calibration:
         """Nothing is subtracted from the host's clock."""
-        return 0.0
+        return Calibration(calls=self.calls)
 
     def fill_batch(self) -> None:
         """Doubles the calls in a sample until it lasts a millisecond."""
@@ -102,24 +110,39 @@ class EventSampler:
     setup: Work
     flush: Work
     calls: int = 1
+    name: str = "it"  # as a warning calls the function
     expired: int = 0
     host_seconds: list[float] = field(default_factory=list)
     _unheld_seconds: float = 0.0
 
     def __call__(self) -> float:
         limit = min(SHORTEST_HOLD + 3 * self._unheld_seconds * self.calls, LONGEST_HOLD)
+        work = repeated(self.fn, self.calls)
         for _ in range(_ATTEMPTS):
             self.setup()
             self.timer.synchronize()
             self.flush()
             try:
-                (seconds,) = self.timer.intervals([repeated(self.fn, self.calls)], limit)
+                (seconds,) = self.timer.intervals([work], limit)
             except HoldExpired:
                 self.expired += 1
             else:
                 self.host_seconds.append(self.timer.host_seconds / self.calls)
                 return seconds / self.calls
-        raise Unholdable("it waits for the GPU (it synchronises, copies to the host or compiles)")
+        raise Unholdable(f"{self.name} {self._why_it_stalls(limit)}")
+
+    def _why_it_stalls(self, limit: float) -> str:
+        if self._unheld_seconds > _SECONDS_TO_FILL_QUEUE and self.calls == 1:
+            self.setup()
+            if self.timer.fills_queue(self.fn, limit):
+                return (
+                    "makes more launches than the GPU's queue holds, about 1,000. For GPU time "
+                    "alone, capture it in a CUDA graph, or time a part of it"
+                )
+        return (
+            "waits for the GPU (it synchronises, copies to the host or compiles). For GPU time "
+            "alone, time only the part that launches work"
+        )
 
     def try_out(self, batch: bool, patience: float) -> None:
         """Raises if events cannot time this function. Otherwise sizes the batch."""
@@ -127,23 +150,53 @@ class EventSampler:
         self.timer.synchronize()
         self._unheld_seconds = WallSampler(self.fn)()
         if self._unheld_seconds > LONGEST_HOLD / 4:
-            raise Unholdable(f"it keeps the host for {quantity(self._unheld_seconds, 's')} a call")
-        deadline = time.perf_counter() + patience
-        trials = [self()]
-        while len(trials) < 9 and time.perf_counter() < deadline:
-            trials.append(self())
-        idle = self.timer.typical(nothing, 9, self.flush)
-        if statistics.median(trials) < (idle + self.overhead()) / 2:
+            raise Unholdable(
+                f"{self.name} keeps the host for {quantity(self._unheld_seconds, 's')} a call. For "
+                "GPU time alone, time only the part that launches work"
+            )
+        trials = self._trials(9, patience)
+        if self._seems_idle(trials):
             if self.timer.covers_all_streams:
-                raise NoGpuWork
-            raise Unholdable("it launched nothing on this stream, and the driver follows no other")
+                raise NoGpuWork(f"{self.name} launched nothing on the card")
+            raise Unholdable(
+                f"{self.name} launched nothing on this stream, and the driver follows no other"
+            )
         if batch:
             self._fill_batch(max(statistics.median(trials), self._unheld_seconds))
 
+    def _trials(self, most: int, seconds: float) -> list[float]:
+        deadline, trials = time.perf_counter() + seconds, [self()]
+        while len(trials) < most and time.perf_counter() < deadline:
+            trials.append(self())
+        return trials
+
+    def _seems_idle(self, trials: list[float]) -> bool:
+        reading, empty = Calibration(self.timer.step), self.overhead()
+        if reading.median(trials) > empty + 2 * reading.coarse_step:
+            return False
+        # It may launch only now and then, or so little that a few samples cannot tell.
+        trials = trials + self._trials(_IDLE_TRIALS, _IDLE_SECONDS)
+        idle = self.timer.typical(nothing, 25, self.flush)
+        busy = sum(seconds > 2 * empty for seconds in trials)
+        return busy < 3 and reading.median(trials) < (idle + empty) / 2
+
     def overhead(self) -> float:
         """What the same measurement reads for an empty kernel."""
-        work = repeated(probes.empty, self.calls)
-        return self.timer.typical(work, 25 if self.calls == 1 else 7, self.flush) / self.calls
+        return self.calibrate(math.inf, 0).overhead
+
+    def calibrate(self, raw: float, seconds: float) -> Calibration:
+        """Times an empty kernel: on a coarse timer, for up to `seconds`, as `raw` needs it."""
+        work, step = repeated(probes.empty, self.calls), self.timer.step
+        deadline = time.perf_counter() + seconds
+        times = self.timer.times(work, 25 if self.calls == 1 else 7, self.flush)
+        if not Calibration(step).coarse_step:
+            return Calibration(step, self.calls, statistics.median(times) / self.calls)
+        while True:
+            low, centre, high = (each / self.calls for each in between_steps(times, step))
+            error = (high - low) / 2
+            if error < _OVERHEAD_ERROR * (raw - centre) or time.perf_counter() >= deadline:
+                return Calibration(step, self.calls, centre, error)
+            times += self.timer.times(work, len(times) // 4, self.flush)
 
     def _fill_batch(self, call_seconds: float) -> None:
         self.calls = min(math.ceil(BATCH_SECONDS / call_seconds), MOST_QUEUED_CALLS)
@@ -156,28 +209,15 @@ class EventSampler:
         self.expired = 0
 
 
-def median_interval(samples: Samples) -> tuple[float, float]:
-    """A 95% interval for the median from order statistics, if the samples are independent."""
-    ordered = np.sort(samples)
-    outside = max(math.floor((len(ordered) - 1.96 * math.sqrt(len(ordered)) - 1) / 2), 0)
-    return float(ordered[outside]), float(ordered[-1 - outside])
-
-
-def relative_error(samples: Samples) -> float:
-    """Half the width of the median's interval, as a fraction of the median."""
-    low, high = median_interval(samples)
-    return (high - low) / 2 / float(np.median(samples)) if high > low else 0.0
-
-
-def differ(earlier: Samples, later: Samples, margin: float) -> bool:
+def differ(
+    earlier: Samples, later: Samples, margin: float, reading: Calibration = _HOST_CLOCK
+) -> bool:
     """Whether two medians lie further apart than their intervals and a relative margin."""
-    (low_a, high_a), (low_b, high_b) = median_interval(earlier), median_interval(later)
+    (low_a, high_a), (low_b, high_b) = reading.interval(earlier), reading.interval(later)
     return low_a > high_b * (1 + margin) or low_b > high_a * (1 + margin)
 
 
-def warm_up(
-    take: Callable[[], float], seconds: float, clock: Clock = time.perf_counter
-) -> tuple[int, bool]:
+def warm_up(take: Callable[[], float], seconds: float, clock: Clock = now) -> tuple[int, bool]:
     """Sample in windows of doubling length until two agree. Returns the count, and if they did."""
     deadline = clock() + seconds
     count, window_seconds = 0, _FIRST_WINDOW_SECONDS
@@ -194,18 +234,29 @@ def warm_up(
 
 
 def collect(
-    take: Callable[[], float], precision: float, seconds: float, clock: Clock = time.perf_counter
+    take: Callable[[], float],
+    precision: float,
+    seconds: float,
+    clock: Clock = now,
+    calibration: Callable[[], Calibration] = Calibration,
 ) -> tuple[list[float], str]:
-    """Sample until the median is precise or time is up. Returns the samples, and what ended it."""
+    """Sample until the median, less the overhead, is precise or time is up.
+
+    Returns the raw samples, and what ended it.
+    """
     started = clock()
     samples: list[float] = []
     next_look = LEAST_SAMPLES
     while len(samples) < MOST_SAMPLES:
         samples.append(take())
         elapsed = clock() - started
-        if len(samples) >= next_look and elapsed >= LEAST_SECONDS:
-            if precision and relative_error(samples) <= precision:
+        if precision and len(samples) >= next_look and elapsed >= LEAST_SECONDS:
+            reading = calibration()
+            net = reading.net(samples)
+            if reading.relative_error(net) <= precision:
                 return samples, "precision"
+            if reading.is_within(net, steps=1):
+                return samples, "timer step"
             next_look = len(samples) * 5 // 4
         if elapsed >= seconds:
             return samples, "time budget"
@@ -214,15 +265,17 @@ def collect(
 
 @dataclass
 class ClockLog:
-    """Wraps a sampler, and notes the SM clock after each sample. An unknown clock is NaN."""
+    """Wraps a sampler, and notes each sample and the SM clock after it. An unknown clock is NaN."""
 
     take: Callable[[], float]
     monitor: Monitor | None
+    samples: list[float] = field(default_factory=list)
     clocks: list[float] = field(default_factory=list)
     reasons: set[str] = field(default_factory=set)
 
     def __call__(self) -> float:
         seconds = self.take()
+        self.samples.append(seconds)
         self.clocks.append((self.monitor and self.monitor.sm_clock()) or math.nan)
         # Reasons take the driver far longer to give than a clock.
         if self.monitor and len(self.clocks) % 64 == 1:
@@ -230,21 +283,33 @@ class ClockLog:
         return seconds
 
     def throttled(self, threshold: float) -> tuple[np.ndarray, list[str]]:
-        """Which samples to set aside, and a warning if any ran slow. Never all of them."""
-        highest = (self.monitor and self.monitor.max_sm_clock()) or math.nan
-        slow = np.array(self.clocks) < threshold * highest
+        """Which samples to set aside, and a warning if any ran slow. Never all of them.
+
+        Slow is judged against the run's own clock, as many cards never hold their top one.
+        """
+        clocks = np.array(self.clocks)
+        known = clocks[np.isfinite(clocks)]
+        own = float(np.percentile(known, 90, method="higher")) if len(known) else math.nan
+        slow = clocks < threshold * own
+        cause = f" ({', '.join(sorted(self.reasons))})" if self.reasons else ""
+        is_overloaded = bool(self.reasons & OVERLOADS)
         if not slow.any():
-            return slow, []
+            top = (is_overloaded and self.monitor and self.monitor.max_sm_clock()) or math.nan
+            if not own < threshold * top:
+                return slow, []
+            return slow, [
+                f"The SM clock was held at {quantity(own, 'Hz')} of {quantity(top, 'Hz')} "
+                f"throughout{cause}. Let the card cool, and check its power supply."
+            ]
         # If most ran slow, that is the clock that the card can hold, and the rest were a burst.
         are_exceptions = (~slow).sum() >= max(LEAST_SAMPLES, slow.sum())
         outcome = "were set aside" if are_exceptions else "were kept, as too few others were taken"
-        cause = f" ({', '.join(sorted(self.reasons))})" if self.reasons else ""
-        advice = "Let the card cool"
-        if self.reasons == {"power cap"}:
+        advice = "Let the card cool" if is_overloaded else "Measure again"
+        if self.reasons == {POWER_CAP}:
             advice = "Compare only at the same power limit"
         return slow & are_exceptions, [
-            f"{slow.sum()} of {len(slow)} samples ran below {threshold:.0%} of the top SM "
-            f"clock{cause} and {outcome}. {advice}, or lower throttle_threshold."
+            f"{slow.sum()} of {len(slow)} samples ran below {threshold:.0%} of this run's SM clock "
+            f"of {quantity(own, 'Hz')}{cause} and {outcome}. {advice}, or lower throttle_threshold."
         ]
 
 

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpunb.timing import sampling
+from gpunb.timing.resolution import median_interval
 from gpunb.timing.sampling import ClockLog
 
 
@@ -52,13 +53,13 @@ def test_what_ends_sampling(mean, noise, ending):
 @pytest.mark.parametrize("count", [10, 30, 200])
 def test_the_interval_covers_the_median(count):
     draws = np.random.default_rng(count).exponential(size=(1000, count))
-    covered = [low <= np.log(2) <= high for low, high in map(sampling.median_interval, draws)]
+    covered = [low <= np.log(2) <= high for low, high in map(median_interval, draws)]
     assert 0.94 <= np.mean(covered) < 1
 
 
 @given(st.lists(st.floats(1e-9, 1e3), min_size=1, max_size=50))
 def test_the_interval_holds_the_sample_median(samples):
-    low, high = sampling.median_interval(samples)
+    low, high = median_interval(samples)
     assert low <= np.median(samples) <= high
 
 
@@ -68,7 +69,10 @@ def test_the_interval_holds_the_sample_median(samples):
         ([2e9] * 20, 0, None),
         ([None] * 20, 0, None),
         ([1e9] * 5 + [2e9] * 15, 5, "5 of 20 samples ran below 75%"),
-        ([1e9] * 20, 0, "(power cap) and were kept"),
+        ([0.6e9] * 20, 0, None),
+        ([0.9e9] * 99 + [1.6e9], 0, None),
+        ([0.5e9] * 5 + [0.9e9] * 15, 5, "of this run's SM clock of 900 MHz"),
+        ([2e9] * 5 + [1e9] * 15, 0, "(power cap) and were kept"),
         ([2e9] * 10 + [1e9] * 90, 0, "the same power limit"),
     ],
 )
@@ -83,3 +87,16 @@ def test_throttled_samples(clocks, set_aside, warning):
     mask, warnings = log.throttled(0.75)
     assert mask.sum() == set_aside
     assert warning in warnings[0] if warning else not warnings
+
+
+def test_a_card_that_is_too_hot_throughout():
+    monitor = types.SimpleNamespace(
+        sm_clock=lambda: 1e9,
+        max_sm_clock=lambda: 2e9,
+        throttle_reasons=lambda: ["hardware thermal"],
+    )
+    log = ClockLog(float, monitor)
+    log()
+    mask, (warning,) = log.throttled(0.75)
+    assert not mask.any()
+    assert "Let the card cool" in warning
