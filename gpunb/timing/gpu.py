@@ -65,6 +65,7 @@ class GpuTimer:
     def step(self) -> float:
         """The timer's step. Spins of many lengths show it, where one kernel's samples may not."""
         if self._ordinal not in _steps_by_card:
+            probes.spin(0)  # Loads it.
             lengths = np.linspace(0, 4 * COARSEST_STEP, _STEP_SAMPLES)
             times = [self._patiently([functools.partial(probes.spin, n)]) for n in lengths]
             _steps_by_card[self._ordinal] = timer_step(np.ravel(times))
