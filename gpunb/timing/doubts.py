@@ -29,7 +29,7 @@ _IDLE_SHARE = 0.15  # of the power limit
 _STRETCH = 0.02
 _SECONDS_TO_REACH_LIMIT = 0.3
 _LONGEST_LOAD = 1.0
-_NOTABLE_SLOWDOWN = 1.03
+_NOTABLE_SLOWDOWN = 1.05
 
 
 def occasional_work(warm_up: list[float], net: np.ndarray, overhead: float, name: str) -> list[str]:
@@ -105,7 +105,8 @@ def may_reach_power_limit(monitor: Monitor, duty: float) -> bool:
     if duty < _LEAST_DUTY or not (limit := monitor.power_limit()):
         return False
     share = (monitor.power() or 0) / limit
-    return _IDLE_SHARE + (share - _IDLE_SHARE) / duty > 0.9
+    # The flushes drew power too, so scaling up to a full load overstates it.
+    return share > 0.9 or _IDLE_SHARE + (share - _IDLE_SHARE) / duty > 1.2
 
 
 def unsustained(

@@ -98,15 +98,33 @@ class GpuTimer:
         return [self._cuda.get_elapsed_time(*pair) / 1e3 for pair in itertools.pairwise(events)]
 
     def fills_queue(self, work: Work, limit: float) -> bool:
-        """Whether work that stalls behind the blocker has left no room for one more launch."""
-        stream, has_room = self._cuda.get_current_stream(), []
+        """Whether work stalls behind the blocker for want of room, rather than to wait.
 
-        def launch() -> None:
-            with self._cuda.Device(self._ordinal), stream:
-                probes.empty()
-            has_room.append(not self._blocker.gave_up)
+        A second thread sees which of its own calls stall too. A full queue stops even a query of
+        its stream, or else only some launches. A copy stops every launch, and a wait stops none.
+        """
+        stream, spare = self._cuda.get_current_stream(), self._cuda.Stream(non_blocking=True)
+        is_full = False
 
-        other = threading.Timer(0.7 * limit, launch)
+        def stalls(call: Work) -> bool:
+            call()
+            return self._blocker.gave_up
+
+        def look() -> None:
+            nonlocal is_full
+            if self._blocker.gave_up:  # This thread woke too late to tell.
+                return
+            with self._cuda.Device(self._ordinal):
+                if stalls(lambda: stream.done):
+                    is_full = True
+                    return
+                with spare:
+                    if stalls(probes.empty):
+                        return
+                with stream:
+                    is_full = stalls(probes.empty)
+
+        other = threading.Timer(0.7 * limit, look)
         with contextlib.suppress(HoldExpired):
             try:
                 self.intervals([other.start, work], limit)
@@ -114,7 +132,7 @@ class GpuTimer:
                 other.cancel()
                 if other.is_alive():
                     other.join()
-        return has_room == [False]
+        return is_full
 
     def times(self, work: Work, samples: int, before: Work = lambda: None) -> list[float]:
         """Raw times of work that is known never to wait for the GPU."""

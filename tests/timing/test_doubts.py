@@ -185,15 +185,22 @@ def test_eager_launches_against_their_graph():
 
 
 @gpu
-@pytest.mark.parametrize(("launches", "cause"), [(3000, "more launches"), (500, "waits for")])
-def test_the_true_cause_of_a_fallback(launches, cause):
+@pytest.mark.parametrize(
+    ("ending", "cause"), [("launch", "more launches"), ("wait", "waits for"), ("copy", "waits for")]
+)
+def test_the_true_cause_of_a_fallback(ending, cause):
     import cupy
 
+    endings = {
+        "launch": lambda: [probes.empty() for _ in range(2500)],
+        "wait": cupy.cuda.Device().synchronize,
+        "copy": cupy.ones(1000).get,
+    }
+
     def work():
-        for _ in range(launches):
+        for _ in range(500):
             probes.empty()
-        if launches < 1000:
-            cupy.cuda.Device().synchronize()
+        endings[ending]()
 
     assert said(measure(work, max_time=0.1), cause)
     assert said(compare(lambda: probes.spin(1e-5), work, max_time=0.1), cause)
