@@ -25,7 +25,8 @@ _LONGEST_CALL_TO_REPEAT = 0.05
 _WAIT_ADVICE = "Wait for that thread within the function, as `future.result()` does."
 
 _LEAST_DUTY = 0.2
-_IDLE_SHARE = 0.15  # of the power limit
+# Shares of the power limit: what the flushes between samples draw, and what is worth a second look.
+_FLUSH_POWER, _HIGH_POWER = 0.4, 0.7
 _STRETCH = 0.02
 _SECONDS_TO_REACH_LIMIT = 0.3
 _LONGEST_LOAD = 1.0
@@ -105,8 +106,8 @@ def may_reach_power_limit(monitor: Monitor, duty: float) -> bool:
     if duty < _LEAST_DUTY or not (limit := monitor.power_limit()):
         return False
     share = (monitor.power() or 0) / limit
-    # The flushes drew power too, so scaling up to a full load overstates it.
-    return share > 0.9 or _IDLE_SHARE + (share - _IDLE_SHARE) / duty > 1.2
+    in_a_loop = _FLUSH_POWER + (share - _FLUSH_POWER) / duty
+    return share > 0.9 or (share > _HIGH_POWER and in_a_loop > 1.05)
 
 
 def unsustained(

@@ -4,6 +4,7 @@ import concurrent.futures
 import itertools
 import threading
 import time
+import types
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import pytest
 from gpunb import InputError, compare, device_info, measure
 from gpunb.cuda import probes
 from gpunb.device.limits import Limits
-from gpunb.timing.doubts import occasional_work
+from gpunb.timing.doubts import may_reach_power_limit, occasional_work
 
 gpu = pytest.mark.gpu
 
@@ -122,6 +123,15 @@ def test_a_burst_that_the_power_limit_ends(card, is_capped):
     assert card.now < 1.1
     started = card.now
     assert said(compare(heavy, heavy, device=card.device), "short burst") == is_capped
+
+
+@pytest.mark.parametrize(
+    ("watts", "duty", "is_looped"),
+    [(740, 0.82, True), (556, 0.52, True), (528, 0.64, False), (400, 0.3, False), (None, 1, False)],
+)
+def test_only_work_near_the_power_limit_is_looped(watts, duty, is_looped):
+    monitor = types.SimpleNamespace(power=lambda: watts, power_limit=lambda: 700)
+    assert may_reach_power_limit(monitor, duty) == is_looped
 
 
 def test_rates_above_the_limit():
