@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from gpunb.comparison.outputs import ATOL, RTOL, check_outputs
+from gpunb.comparison.outputs import Check
+from gpunb.comparison.tolerance import ATOL, RTOL, Tolerance
 from gpunb.comparison.verdict import (
     AMBIGUOUS,
     CONFIDENCE,
@@ -30,6 +31,7 @@ from gpunb.display import quantity
 from gpunb.errors import real_number, require_functions
 from gpunb.timing import Measurement, doubts, sampling
 from gpunb.timing.gpu import RESOLUTION, GpuTimer, Work
+from gpunb.timing.inputs import Call, restoring
 from gpunb.timing.measurement import first_call, require_mode
 from gpunb.timing.resolution import COARSEST_STEP, Calibration, between_steps, raised_by
 from gpunb.timing.sampling import THROTTLE_THRESHOLD, EventSampler, WallSampler, nothing
@@ -55,8 +57,8 @@ _ORDERS = ((0, 1, 1, 0), (1, 0, 0, 1))
 
 
 def compare(
-    base_fn: Work,
-    new_fn: Work,
+    base_fn: Callable[..., Any],
+    new_fn: Callable[..., Any],
     *,
     mode: str = "cold",
     setup: Work | None = None,
@@ -67,6 +69,8 @@ def compare(
     check: bool | Callable[[], Any] = False,
     rtol: float = RTOL,
     atol: float = ATOL,
+    inputs: Sequence[Any] | None = None,
+    backward: bool = False,
 ) -> Comparison:
     """Find out whether `new_fn` is faster or slower than `base_fn`.
 
@@ -81,7 +85,7 @@ def compare(
     GPU takes to run it, `reason` and `loop_ratio` also give what a caller's loop would see.
 
     Args:
-        base_fn: The version to compare against, as a function of no arguments.
+        base_fn: The version to compare against, as a function of `inputs`, or of no arguments.
         new_fn: The changed version.
         mode: "cold", "batch" or "wall", as for `measure`. A kernel under about 4 µs is too short
             to be found SAME in "cold" mode; use "batch" or a wider margin.
@@ -91,36 +95,48 @@ def compare(
         margin: A change smaller than this fraction counts as none.
         confidence: Of the interval. It allows for every look that was taken at the data.
         max_time: The seconds to sample for, before giving up with AMBIGUOUS.
-        check: Whether to require equal outputs first. True compares what the functions return:
-            arrays or tensors, alone or in tuples, lists and dicts. A function, such as `lambda: y`,
-            is called after each of them to fetch the outputs. If both write to one buffer, clear
-            it in `setup`, or values left by an earlier call can pass.
-        rtol: The check's relative tolerance. NaN never passes, and integers must be equal.
+        check: Whether to require equal outputs, before and after the timing. True compares what
+            the functions return: arrays, tensors and None, alone or in tuples, lists and dicts.
+            With `inputs`, it also compares those that base writes to, and tries other values. A
+            function, such as `lambda: y`, is called after each of them to fetch the outputs.
+        rtol: The check's relative tolerance. If neither this nor `atol` is given, both follow the
+            reference's type and magnitude. Otherwise they are as for `numpy.isclose`. NaN never
+            passes, and integers must be equal.
         atol: The check's absolute tolerance.
+        inputs: A tuple of arguments for both functions. Each gets its own copies of the arrays,
+            which are restored, untimed, if a call changes them. Yours are left alone.
+        backward: Whether to time, and to check, PyTorch's backward pass with the forward one. It
+            covers the weights that are used, and the inputs that require a gradient, or all the
+            floating ones if none does.
 
     Returns:
         A `Comparison`, whose `verdict` is "FAST", "SLOW", "SAME" or "AMBIGUOUS".
 
     Raises:
-        CheckFailed: If the outputs differ. Nothing is timed then.
+        CheckFailed: If the outputs differ. There is no verdict then.
         InputError: If an option is out of range, or there are no arrays to check.
 
     Example:
         >>> x = np.arange(10_000)
-        >>> compare(lambda: sum(x), lambda: x.sum(), check=True, device="cpu").verdict
+        >>> compare(sum, np.sum, inputs=(x,), check=True, device="cpu").verdict
         'FAST'
     """
     rule = checked_rule(margin, confidence)
     seconds = real_number("max_time", max_time, 0)
     chosen = resolve_device(device)
-    functions = (base_fn, new_fn)
-    require_functions(base_fn=base_fn, new_fn=new_fn, setup=nothing if setup is None else setup)
-    with chosen.use():
-        notes = check_outputs(functions, setup, chosen, check, (rtol, atol))
+    require_functions(setup=nothing if setup is None else setup)
     require_mode(mode)
     with chosen.use():
-        result = _Pair(functions, setup or nothing, chosen, mode, rule, seconds).compare()
-    result.warnings.extend(notes)
+        calls = Call("base_fn", base_fn, inputs, backward), Call("new_fn", new_fn, inputs, backward)
+        checker = None
+        if check is not False and check is not None:
+            checker = Check(calls, setup, chosen, check, Tolerance(rtol, atol))
+            checker.before_timing()
+        functions, before = (calls[0].work, calls[1].work), restoring(calls, setup) or nothing
+        result = _Pair(functions, before, chosen, mode, rule, seconds).compare()
+    if checker:
+        checker.after_timing()
+        result.warnings.extend(checker.warnings)
     return result
 
 

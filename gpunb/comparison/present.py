@@ -1,10 +1,12 @@
 """How a sweep is shown. Nothing here changes what is measured or recorded."""
 
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from gpunb import charts
+from gpunb.display import one_line
 from gpunb.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,13 +22,24 @@ def sweep_table(table: pd.DataFrame, axes: list[str]) -> pd.DataFrame:
     return table[[name for name in (*axes, *_SHOWN) if name in table]].astype(object).fillna("")
 
 
+def sweep_warnings(table: pd.DataFrame, axes: list[str]) -> list[str]:
+    """Each once, with the rows that it concerns."""
+    places = defaultdict(list)
+    for row in table.to_dict("records"):
+        if isinstance(text := row.get("warnings"), str) and text:
+            places[text].append(
+                ", ".join([str(row["contender"]), *(f"{a}={row[a]}" for a in axes)])
+            )
+    return [f"Warning ({one_line('; '.join(rows), 100)}): {text}" for text, rows in places.items()]
+
+
 def sweep_chart(table: pd.DataFrame, axes: list[str]) -> "alt.TopLevelMixin":
     """Median time against the first axis, with a line for each contender and other setting."""
     import altair as alt
 
     table = table.query("status == 'ok'")
     if table.empty:
-        raise InputError("Every point ran out of memory, so there is nothing to draw.")
+        raise InputError("Every point ran out of memory or failed, so there is nothing to draw.")
     first, *others = axes or ["contender"]
     mixed = ["source"] if table["source"].nunique() > 1 else []
     labels = table[["contender", *others, *mixed]].astype(str).agg(", ".join, axis=1)

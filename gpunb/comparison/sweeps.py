@@ -1,11 +1,12 @@
 """`sweep`: contenders measured or compared over a grid of sizes and other axes."""
 
-import functools
 import inspect
 import itertools
 import re
+import traceback
+import warnings
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,12 +14,13 @@ import pandas as pd
 
 from gpunb import charts
 from gpunb.comparison.live import compare
-from gpunb.comparison.outputs import ATOL, RTOL
-from gpunb.comparison.present import sweep_chart, sweep_table
+from gpunb.comparison.present import sweep_chart, sweep_table, sweep_warnings
+from gpunb.comparison.tolerance import ATOL, RTOL
 from gpunb.comparison.verdict import CONFIDENCE, MARGIN, Comparison
 from gpunb.device import Device, resolve_device
 from gpunb.device.memory import release_memory
-from gpunb.errors import InputError, suggest
+from gpunb.display import one_line
+from gpunb.errors import CheckFailed, InputError, suggest
 from gpunb.timing import Measurement, measure
 from gpunb.timing.gpu import Work
 
@@ -27,6 +29,8 @@ if TYPE_CHECKING:
 
 Point = dict[str, Any]
 _OUT_OF_MEMORY = "out of memory"
+_CARRIED = ("inputs", "backward")
+_LONGEST_ERROR = 200
 _ANY = Measurement(np.ones(1), "", "", "")
 _COLUMNS = {
     *_ANY.summary(),
@@ -43,7 +47,8 @@ class Sweep:
         axes: The names of the axes, in the order given.
         results: Pairs of a point and its result. The point is a dict of the axes' values and the
             "contender". The result is a `Measurement`, a `Comparison` with the baseline, or None
-            where memory ran out.
+            where memory ran out or the contender raised.
+        errors: What each contender that raised said, by its place in `results`.
 
     Example:
         >>> result = sweep(lambda n: {"ones": lambda: np.ones(n)}, device="cpu", n=[10, 1000])
@@ -53,13 +58,14 @@ class Sweep:
 
     axes: list[str]
     results: list[tuple[Point, Measurement | Comparison | None]]
+    errors: dict[int, str] = field(default_factory=dict)
 
     @property
     def table(self) -> pd.DataFrame:
         """A row for each point and contender: the axes, "status", and the result's `summary()`."""
         rows = []
-        for point, result in self.results:
-            row = point | {"status": "ok" if result else _OUT_OF_MEMORY}
+        for place, (point, result) in enumerate(self.results):
+            row = point | {"status": "ok" if result else self.errors.get(place, _OUT_OF_MEMORY)}
             if result:
                 timed = result.new if isinstance(result, Comparison) else result
                 row |= {"source": timed.source, "device": timed.device} | result.summary()
@@ -67,9 +73,11 @@ class Sweep:
         return pd.DataFrame(rows)
 
     def parts(self) -> list[tuple[Point, Measurement | Comparison | pd.DataFrame]]:
-        """`results` as a record keeps them, with a table of one status where memory ran out."""
-        failure = pd.DataFrame({"status": [_OUT_OF_MEMORY]})
-        return [(point, result or failure) for point, result in self.results]
+        """`results` as a record keeps them, with a table of one status for each failure."""
+        return [
+            (point, result or pd.DataFrame({"status": [self.errors.get(place, _OUT_OF_MEMORY)]}))
+            for place, (point, result) in enumerate(self.results)
+        ]
 
     def chart(self) -> "alt.TopLevelMixin":
         """Draw the median time against the first axis.
@@ -78,23 +86,26 @@ class Sweep:
             An Altair chart, with a line for each contender and each setting of the other axes.
 
         Raises:
-            InputError: If every point ran out of memory.
+            InputError: If no point has a result.
         """
         return sweep_chart(self.table, self.axes)
 
     def __repr__(self) -> str:
-        return sweep_table(self.table, self.axes).to_string(index=False)
+        table = sweep_table(self.table, self.axes).to_string(index=False)
+        return "\n".join([table, *sweep_warnings(self.table, self.axes)])
 
     def _ipython_display_(self) -> None:
         from IPython.display import display
 
         display(sweep_table(self.table, self.axes))
+        if doubts := sweep_warnings(self.table, self.axes):
+            print(*doubts, sep="\n")
         if any(result for _, result in self.results):
             charts.show(self.chart())
 
 
 def sweep(
-    make_case: Callable[..., Mapping[str, Work]],
+    make_case: Callable[..., Mapping[str, Any]],
     /,
     *,
     baseline: str | None = None,
@@ -111,11 +122,13 @@ def sweep(
 ) -> Sweep:
     """Time several functions, the contenders, at every combination of sizes or other settings.
 
-    A point or a contender that runs out of memory gets that status, and the rest go on.
+    A contender that raises, or a point that runs out of memory, gets that as its status, and the
+    rest go on. If nothing at all could be timed, the first error is raised.
 
     Args:
         make_case: Takes one value of each axis, by name, and returns a dict of contenders:
-            functions of no arguments, by name.
+            functions by name. The dict may also hold "inputs", a tuple of their arguments, and
+            "backward": True, which are as for `compare`.
         baseline: The contender that each of the others is compared with. None only measures them.
             Each is timed in turn with the baseline, so its row has a `base_median` of its own. The
             baseline's row holds the samples from the first of those comparisons.
@@ -127,7 +140,7 @@ def sweep(
         margin: A change from the baseline smaller than this fraction counts as none.
         confidence: Of each comparison's interval.
         check: Whether each contender must return the same as the baseline.
-        rtol: The check's relative tolerance.
+        rtol: The check's relative tolerance, as for `compare`.
         atol: The check's absolute tolerance.
         **axes: Every other keyword is an axis, with a list of its values.
 
@@ -155,28 +168,68 @@ def sweep(
     rule: dict[str, Any] = {"margin": margin, "confidence": confidence}
     rule |= {"check": check, "rtol": rtol, "atol": atol}
     results: list[tuple[Point, Measurement | Comparison | None]] = []
-
-    def run_point(point: Point) -> None:
-        contenders = _unless_out_of_memory(lambda: _checked(make_case(**point), baseline))
-        if contenders is None:
-            results.append((point | {"contender": None}, None))
-            return
-        judge: Callable[[Work], Any] = functools.partial(measure, **timing)
-        first = len(results)
-        for name in sorted(contenders, key=lambda name: name != baseline):
-            result = _unless_out_of_memory(functools.partial(judge, contenders[name]))
-            results.append((point | {"contender": name}, result))
-            if name == baseline and result:  # If it did not fit, the others are measured alone.
-                judge = functools.partial(compare, contenders[name], **timing, **rule)
-        compared = [each for _, each in results[first:] if isinstance(each, Comparison)]
-        if compared:  # Timed alone, it may have drifted from the base that a verdict used.
-            results[first] = results[first][0], compared[0].base
-
+    errors: dict[int, Exception] = {}
     with chosen.use():
         for values in itertools.product(*grid.values()):
-            run_point(dict(zip(grid, values, strict=True)))
+            point = dict(zip(grid, values, strict=True))
+            for name, outcome in _run_point(make_case, point, baseline, timing, rule).items():
+                if isinstance(outcome, Exception) and not _is_out_of_memory(outcome):
+                    errors[len(results)] = outcome
+                result = None if isinstance(outcome, Exception) else outcome
+                results.append((point | {"contender": name}, result))
             release_memory(chosen)
-    return Sweep(list(grid), results)
+    if errors and not any(result for _, result in results):
+        raise errors[min(errors)]
+    statuses = {
+        place: f"failed: {one_line(f'{type(error).__name__}: {error}', _LONGEST_ERROR)}"
+        for place, error in errors.items()
+    }
+    for place, status in statuses.items():
+        warnings.warn(f"{results[place][0]} {status}", stacklevel=2)
+    return Sweep(list(grid), results, statuses)
+
+
+def _run_point(
+    make_case: Callable[..., Any],
+    point: Point,
+    baseline: str | None,
+    timing: dict[str, Any],
+    rule: dict[str, Any],
+) -> dict[Any, Any]:
+    """For each contender, its result or the error that it raised."""
+    try:
+        contenders, options = _checked(make_case(**point), baseline)
+    except (MemoryError, RuntimeError) as error:
+        if _is_out_of_memory(error):
+            return {None: _without_locals(error)}
+        raise
+
+    def attempt(tool: Callable[..., Any], *names: str, **more: Any) -> Any:
+        try:
+            return tool(*(contenders[name] for name in names), **timing, **options, **more)
+        except CheckFailed as fault:
+            raise type(fault)(f"{names[-1]} at {point}: {fault}") from None
+        except InputError:
+            raise
+        except Exception as error:
+            timing["device"].synchronize()  # This raises if the error has spoilt the context.
+            return _without_locals(error)
+
+    outcomes: dict[Any, Any] = {} if baseline is None else {baseline: None}
+    for name in (name for name in contenders if name != baseline):
+        if baseline is not None and not isinstance(outcomes[baseline], Exception):
+            outcomes[name] = attempt(compare, baseline, name, **rule)
+            if not isinstance(outcomes[name], Exception):
+                outcomes[baseline] = outcomes[baseline] or outcomes[name].base
+            else:  # Either of the two may be at fault.
+                outcomes[baseline] = outcomes[baseline] or attempt(measure, baseline)
+        if baseline is None or isinstance(outcomes[baseline], Exception):
+            outcomes[name] = attempt(measure, name)
+            if rule["check"] and not isinstance(outcomes[name], Exception):
+                outcomes[name].warnings.append("The baseline did not run, so this is unchecked.")
+    if baseline is not None:
+        outcomes[baseline] = outcomes[baseline] or attempt(measure, baseline)
+    return outcomes
 
 
 def _checked_grid(make_case: Callable[..., Any], axes: dict[str, Any]) -> dict[str, list[Any]]:
@@ -195,8 +248,12 @@ def _checked_grid(make_case: Callable[..., Any], axes: dict[str, Any]) -> dict[s
     return grid
 
 
-def _checked(contenders: Any, baseline: str | None) -> Mapping[str, Work]:
-    if not isinstance(contenders, Mapping) or not contenders:
+def _checked(case: Any, baseline: str | None) -> tuple[dict[str, Work], dict[str, Any]]:
+    """The contenders, and the options that the case carries. A function is always a contender."""
+    entries = case if isinstance(case, Mapping) else {}
+    options = {key: entries[key] for key in _CARRIED if not callable(entries.get(key, callable))}
+    contenders = {name: entry for name, entry in entries.items() if name not in options}
+    if not contenders:
         raise InputError(
             'make_case must return a dict of functions, such as {"mine": lambda: f(x)}.'
         )
@@ -204,15 +261,16 @@ def _checked(contenders: Any, baseline: str | None) -> Mapping[str, Work]:
         raise InputError(
             f"No contender is called {baseline!r}. {suggest(baseline, map(str, contenders))}"
         )
-    return contenders
+    return contenders, options
 
 
-def _unless_out_of_memory(attempt: Callable[[], Any]) -> Any:
-    try:
-        return attempt()
-    except (MemoryError, RuntimeError) as error:  # PyTorch's and the driver's are RuntimeErrors.
-        if isinstance(error, MemoryError) or re.search(
-            "out.of.memory|can't allocate", str(error), re.I
-        ):
-            return None
-        raise
+def _is_out_of_memory(error: Exception) -> bool:
+    """PyTorch's and the driver's are RuntimeErrors."""
+    says_so = re.search("out.of.memory|can't allocate", str(error), re.I)
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(says_so))
+
+
+def _without_locals(error: Exception) -> Exception:
+    """Its frames would keep the failed call's arrays alive."""
+    traceback.clear_frames(error.__traceback__)
+    return error

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import statistics
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +22,7 @@ from gpunb.display import quantity
 from gpunb.errors import InputError, real_number, require_finished, require_functions, suggest
 from gpunb.timing import doubts, sampling
 from gpunb.timing.gpu import GpuTimer, Work
+from gpunb.timing.inputs import Call, restoring
 from gpunb.timing.resolution import Calibration
 from gpunb.timing.sampling import EventSampler, WallSampler, nothing
 
@@ -192,7 +194,7 @@ class _Job:
 
 
 def measure(
-    fn: Work,
+    fn: Callable[..., Any],
     *,
     mode: str = "cold",
     setup: Work | None = None,
@@ -203,6 +205,8 @@ def measure(
     bytes_moved: float | None = None,
     flops: float | None = None,
     memory: bool = False,
+    inputs: Sequence[Any] | None = None,
+    backward: bool = False,
 ) -> Measurement:
     """Time `fn()`, in seconds per call.
 
@@ -210,7 +214,7 @@ def measure(
     timed as CPU work. The result's `mode`, `source` and `warnings` say what was done.
 
     Args:
-        fn: A function of no arguments: CuPy, PyTorch, Triton or plain Python. It is called many
+        fn: CuPy, PyTorch, Triton or plain Python, taking `inputs` or nothing. It is called many
             times. A first call, which may compile and allocate, is not timed.
         mode: "cold" is the GPU time of one call after the L2 cache is flushed. "batch" is the GPU
             time per call of up to 100 calls back to back, with a warm cache. "wall" is the host's
@@ -230,6 +234,9 @@ def measure(
         memory: Whether to make one more call to find `peak_memory_bytes`, on a GPU. That counts
             what CuPy's and PyTorch's allocators hand out, and the pool of a PyTorch graph that the
             call replays. It resets PyTorch's peak statistic.
+        inputs: A tuple of arguments. `fn` gets copies of the arrays among them, which are restored,
+            untimed, if it changes them. A batch is then a single call.
+        backward: Whether to time PyTorch's backward pass with the forward one, as for `compare`.
 
     Returns:
         A `Measurement`, with `median`, `interval`, `samples` and `warnings`.
@@ -245,7 +252,7 @@ def measure(
         >>> result.median > 0, result.mode
         (True, 'wall')
     """
-    require_functions(fn=fn, setup=nothing if setup is None else setup)
+    require_functions(setup=nothing if setup is None else setup)
     require_mode(mode)
     job = _Job(
         fn,
@@ -260,11 +267,13 @@ def measure(
     chosen = resolve_device(device)
     peak = None
     with chosen.use():
+        call = Call("fn", fn, inputs, backward)
+        job = dataclasses.replace(job, fn=call.work, setup=restoring([call], setup) or nothing)
         handed_over = first_call(job.fn, job.setup, "fn")
         result = _on_gpu(job, chosen, handed_over) if chosen.is_gpu else _on_cpu(job, *handed_over)
         if memory and chosen.is_gpu:
             job.setup()
-            peak, notes = peak_with_graphs(fn, chosen.ordinal)
+            peak, notes = peak_with_graphs(job.fn, chosen.ordinal)
             result.warnings.extend(notes)
             chosen.synchronize()
         if result.source == "gpu" and (bytes_moved or flops):

@@ -99,3 +99,38 @@ def test_the_base_that_is_shown_is_the_one_that_the_verdict_used():
     base, new = result.table.to_dict("records")
     assert base["median"] == new["base_median"]
     assert repr(result).count(str(round(base["median"] * 1e6, 2))) == 2
+
+
+@pytest.mark.parametrize("baseline", [None, "sum", "broken"])
+def test_a_contender_that_raises_costs_only_its_row(baseline):
+    def make_case(n):
+        return {"sum": np.sum, "broken": lambda x: x[n], "also": sum, "inputs": (np.ones(3),)}
+
+    options = {"baseline": baseline, "check": bool(baseline), "device": "cpu", "max_time": 0.01}
+    with pytest.warns(UserWarning, match="broken.* failed: IndexError"):
+        result = gpunb.sweep(make_case, n=[5], **options)
+    status = result.table.set_index("contender")["status"]
+    assert (status["sum"], status["also"], status["broken"][:18]) == (
+        "ok",
+        "ok",
+        "failed: IndexError",
+    )
+    assert ("so this is unchecked" in repr(result)) == (baseline == "broken")
+    run = gpunb.start_run("mine", device="cpu")
+    run.add("sweep", result)
+    assert run.table("sweep")["status"].dropna().tolist() == [status["broken"]]
+
+
+def test_inputs_is_still_free_as_the_name_of_an_axis_or_a_contender():
+    result = gpunb.sweep(lambda inputs: {"inputs": int}, device="cpu", max_time=0.01, inputs=[1])
+    assert result.table[["inputs", "contender", "status"]].to_numpy().tolist() == [
+        [1, "inputs", "ok"]
+    ]
+
+
+def test_warnings_are_shown_with_the_table(capsys):
+    doubtful = gpunb.Measurement(np.ones(3), "wall", "cpu", "x", ["It drifted."])
+    result = gpunb.Sweep(["n"], [({"n": n, "contender": "a"}, doubtful) for n in (1, 2)])
+    result._ipython_display_()
+    for shown in (repr(result), capsys.readouterr().out):
+        assert "Warning (a, n=1; a, n=2): It drifted." in shown

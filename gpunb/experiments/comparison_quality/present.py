@@ -1,6 +1,7 @@
 """The headline, charts, tables and readings of this experiment."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import altair as alt
 import pandas as pd
@@ -10,7 +11,7 @@ from gpunb.comparison.verdict import AMBIGUOUS, FAST, SLOW
 from gpunb.display import counted, markdown_text
 from gpunb.experiments.comparison_quality.rules import RULES
 from gpunb.experiments.comparison_quality.study import on_changed, on_unchanged
-from gpunb.presentation import OURS, Headline, Presentation, entries_named
+from gpunb.presentation import OURS, Headline, Presentation, best_table, entries_named
 from gpunb.record import Runs
 
 RATES = ("false_alarms", "same", "ambiguous", "detection", "false_same", "reversals", "coverage")
@@ -179,6 +180,49 @@ def stored_reading(unchanged: pd.DataFrame, changed: pd.DataFrame) -> str:
     return "\n".join(lines)
 
 
+def checks_table(checked: pd.DataFrame) -> pd.DataFrame:
+    """A row for each kernel of the table `checked`, with what each check made of it."""
+
+    def outcome(row: Any) -> str:
+        if pd.isna(row.accepted):
+            return "did not run"
+        if not row.accepted:
+            return "REFUSED" if row.is_right else "caught"
+        speed = "" if pd.isna(row.speed_up) else f", {row.speed_up:.2f}× as fast"
+        return f"{'passed' if row.is_right else 'MISSED'}{speed}"
+
+    shown = checked.assign(
+        truth=checked["is_right"].map({True: "right", False: "wrong"}),
+        outcome=list(map(outcome, checked.itertuples())),
+    )
+    keys = ["truth", "library", "kernel"]
+    table = shown.pivot_table("outcome", keys, "check", aggfunc="last", sort=False)
+    return (
+        table.reset_index()
+        .sort_values("truth", ascending=False, kind="stable")
+        .rename_axis(columns=None)
+    )
+
+
+def checks_reading(checked: pd.DataFrame) -> str:
+    """Markdown that says how each check of the table `checked` did."""
+    lines = []
+    for name, rows in checked.dropna(subset="accepted").groupby("check", sort=False):
+        right, wrong = (rows.loc[rows["is_right"] == truth, "accepted"] for truth in (True, False))
+        lines.append(
+            f"- {name} caught {len(wrong) - wrong.sum()} of {counted(len(wrong), 'wrong kernel')}, "
+            f"and refused {len(right) - right.sum()} of {counted(len(right), 'right one')}."
+        )
+    for row in checked[checked["accepted"].isna()].drop_duplicates("kernel").itertuples():
+        lines.append(f"- This could not run: {markdown_text(f'{row.kernel} ({row.message})')}")
+    return "\n".join(lines)
+
+
+def summary_tables(runs: Runs) -> Iterator[tuple[str, pd.DataFrame]]:
+    if any(entries_named(record, "checked") for record in runs.records):
+        yield "Right and wrong kernels, in the last run", checks_table(best_table(runs, "checked"))
+
+
 PRESENTATION = Presentation(
-    headline=headline, charts=summary_charts, results=("trials", "unchanged")
+    headline=headline, charts=summary_charts, tables=summary_tables, results=("trials", "unchanged")
 )

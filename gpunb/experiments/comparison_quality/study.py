@@ -31,17 +31,27 @@ from gpunb.experiments.comparison_quality.rules import (
     kept_samples,
     named,
 )
+from gpunb.experiments.comparison_quality.wrong_kernels import (
+    Example,
+    Versions,
+    check_each,
+    examples,
+)
 from gpunb.timing import measure
 from gpunb.timing.gpu import GpuTimer, Work
 from gpunb.timing.sampling import WallSampler
 
 __all__ = [
     "SOURCE",
+    "Example",
     "Kernel",
     "KernelPairs",
     "OwnRule",
     "Pair",
     "Replay",
+    "Versions",
+    "check_each",
+    "examples",
     "load_recordings",
     "on_changed",
     "on_unchanged",
