@@ -22,7 +22,7 @@ def seconds_of(**options: Any) -> float:
 
 
 def report(library: str, x: Any) -> None:
-    forms = {
+    forms: dict[str, dict[str, Any]] = {
         "closures": {"base_fn": lambda: x * 2, "new_fn": lambda: x + x},
         "inputs": {"base_fn": lambda x: x * 2, "new_fn": lambda x: x + x, "inputs": (x,)},
     }

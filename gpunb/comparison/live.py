@@ -103,8 +103,9 @@ def compare(
             reference's type and magnitude. Otherwise they are as for `numpy.isclose`. NaN never
             passes, and integers must be equal.
         atol: The check's absolute tolerance.
-        inputs: A tuple of arguments for both functions. Each gets its own copies of the arrays,
-            which are restored, untimed, if a call changes them. Yours are left alone.
+        inputs: A tuple of arguments for both functions. They get copies of the arrays, which are
+            restored, untimed, if a call changes them, so neither sees what the other did. Each is
+            checked on copies of its own, but both are timed at the same addresses.
         backward: Whether to time, and to check, PyTorch's backward pass with the forward one. It
             covers the weights that are used, and the inputs that require a gradient, or all the
             floating ones if none does.
@@ -127,12 +128,14 @@ def compare(
     require_functions(setup=nothing if setup is None else setup)
     require_mode(mode)
     with chosen.use():
-        calls = Call("base_fn", base_fn, inputs, backward), Call("new_fn", new_fn, inputs, backward)
-        checker = None
+        base, checker = Call("base_fn", base_fn, inputs, backward), None
+        # Where an array lies can change a short kernel's time by 4%, so both are timed on one copy.
+        new = base.with_function("new_fn", new_fn)
         if check is not False and check is not None:
-            checker = Check(calls, setup, chosen, check, Tolerance(rtol, atol))
+            apart = base, Call("new_fn", new_fn, inputs, backward)
+            checker = Check(apart, setup, chosen, check, Tolerance(rtol, atol))
             checker.before_timing()
-        functions, before = (calls[0].work, calls[1].work), restoring(calls, setup) or nothing
+        functions, before = (base.work, new.work), restoring((base, new), setup) or nothing
         result = _Pair(functions, before, chosen, mode, rule, seconds).compare()
     if checker:
         checker.after_timing()

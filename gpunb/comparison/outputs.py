@@ -102,6 +102,7 @@ class Check:
         self._changed: dict[Call, set[str]] = {call: set() for call in calls}  # arrays' names
         self._returned: dict[Call, set[int]] = {}  # the addresses of each one's last outputs
         self._written: set[str] = set()  # the inputs that count as outputs
+        self._varied: set[str] = set()  # those that get other values
         self._uses_result = True
         self._first: Outputs = {}  # the base's
         self._base_moves = False
@@ -160,7 +161,8 @@ class Check:
 
     def _check_on_other_values(self) -> None:
         """They are written into the same arrays, so an answer cached by address fails too."""
-        if not any(map(_may_vary, self._base.copies)):
+        self._varied = {copy.name for copy in self._base.copies if _may_vary(copy)}
+        if not self._varied:
             return
         why = "gives the same output for"
         for values in (_squeezed, _rotated):
@@ -190,7 +192,7 @@ class Check:
     def _call(self, call: Call, byte: int | None = None, values: Any = None) -> Outputs:
         """From the original inputs, or from what `values` makes of each."""
         _restore(call.copies + self._shared)
-        for copy in filter(_may_vary, call.copies if values else ()):
+        for copy in (copy for copy in call.copies if values and copy.name in self._varied):
             copy_into(copy.memory, values(copy.original))
         if self._setup:
             require_finished("setup", self._setup())

@@ -35,6 +35,7 @@ _SINGLE = _Allowance(3e-5, 6e-5, 3e-5)
 _DOUBLE = _Allowance(RTOL, 1e-10, RTOL)
 _NARROW = {"float16": _roundings(2**-10), "bfloat16": _roundings(2**-7)}
 _EIGHT_BITS = _Allowance(2**-2, 2**-4, 2**-5)
+_FLOAT16_STEP = 2**-24  # between its smallest values
 _MOST_SPREAD = 32
 
 
@@ -66,8 +67,9 @@ class Tolerance:
             )
         else:
             allowed, (typical, scale) = _allowance(got, wanted), _scales_of(wanted)
-            atol = max(ATOL, allowed.absolute * scale)
-            bounds = Bounds(allowed.relative, atol, ATOL, max(typical, ATOL))
+            least = _FLOAT16_STEP if type_name(wanted) == "float16" else ATOL
+            atol = max(least, allowed.absolute * scale)
+            bounds = Bounds(allowed.relative, atol, least, max(typical, least))
             most_mean = allowed.mean
         found = differences(got, wanted, bounds)
         if not found.wrong and found.mean <= most_mean:

@@ -21,7 +21,7 @@ _TYPES = (
 )
 _NOWHERE = 2**64 - 1
 _THREADS = 256
-_SAMPLE_SIZE = 2**16
+_SAMPLE_SIZE = 2**15
 _HOST_CHUNK = 2**18
 
 
@@ -109,7 +109,7 @@ def differences(got: Any, wanted: Any, bounds: Bounds) -> Differences:
 
 
 def sizes_sampled(array: Any) -> np.ndarray:
-    """The absolute values at up to 65,536 evenly spaced places."""
+    """The absolute values at up to 32,768 evenly spaced places."""
     size = math.prod(array.shape)
     step = -(-size // _SAMPLE_SIZE) | 1  # An even step could keep to a few columns.
     if not _share_a_card(array, array) or not size:

@@ -6,6 +6,7 @@ import inspect
 import numbers
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy as shallow_copy
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,13 @@ class Call:
         self._weights: list[Any] = []
         if backward:
             self._track_gradients()
+
+    def with_function(self, name: str, fn: Any) -> "Call":
+        """Another function on these very copies."""
+        _require_arguments(name, fn, self._arguments)
+        other = shallow_copy(self)
+        other.name, other.fn, other.leaves = name, fn, []
+        return other
 
     @property
     def work(self) -> Work:
@@ -110,12 +118,14 @@ class Call:
 
 def restoring(calls: Sequence[Call], setup: Work | None) -> Work | None:
     """A setup that also restores whichever inputs the calls change, found by calling each once."""
-    changed = []
+    changed: set[Copy] = set()
     for call in (call for call in calls if call.copies):
+        for copy in changed:
+            copy.restore()
         if setup:
             require_finished("setup", setup())
         require_finished(call.name, call.work())
-        changed += [copy for copy in call.copies if copy.has_changed()]
+        changed |= {copy for copy in call.copies if copy.has_changed()}
     if not changed:
         return setup
 

@@ -182,7 +182,7 @@ def test_inputs_that_base_writes_to_are_outputs(xp, normal, checked):
         checked(scale, lambda arrays, factor: scale(arrays, factor, -1), inputs=inputs)
 
 
-def test_each_side_has_its_own_copies_with_the_same_strides(normal, checked):
+def test_each_side_is_checked_on_its_own_copies_with_the_same_strides(normal, checked):
     x, seen = normal(6, 8)[1:, ::2].T, {}
 
     def noting(name):
@@ -191,6 +191,24 @@ def test_each_side_has_its_own_copies_with_the_same_strides(normal, checked):
     checked(noting("base"), noting("new"), inputs=(x, x))
     (a, b), (c, _) = seen.values()
     assert (a is b, a is c, a is x, a.strides, c.strides) == (True, False, False, *[x.strides] * 2)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_both_are_timed_at_one_address_on_the_given_values(xp, checked, in_place):
+    seen = set()
+
+    def work(x):
+        seen.add((id(x), float(x[0])))
+        x += in_place
+
+    checked(work, work, inputs=(xp.ones(3),), check=False)
+    assert [value for _, value in seen] == [1]
+
+
+def test_the_smallest_float16_values_may_differ_by_one_step(xp):
+    x = xp.full(99, 2**-20, "float16")
+    assert not difference(lambda: x, lambda: x + np.float16(2**-24))
+    assert difference(lambda: x, lambda: x * 0)
 
 
 @pytest.mark.parametrize("name", ["sum", "argmax", "normalise"])

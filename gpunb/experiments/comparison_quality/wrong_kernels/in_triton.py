@@ -1,5 +1,8 @@
 """Right and wrong Triton kernels, beside PyTorch's operations."""
 
+# Triton reads a kernel's annotations itself, and knows only its own.
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 import functools
 from typing import Any
 
@@ -15,13 +18,13 @@ _SPAN, _TILE = 4096, 64
 
 
 @triton.jit
-def _add_kernel(x: Any, y: Any, out: Any, n: Any, SPAN: tl.constexpr) -> None:
+def _add_kernel(x, y, out, n, SPAN: tl.constexpr):
     i = tl.program_id(0) * SPAN + tl.arange(0, SPAN)
     tl.store(out + i, tl.load(x + i, i < n) + tl.load(y + i, i < n), i < n)
 
 
 @triton.jit
-def _softmax_kernel(x: Any, out: Any, n: Any, padding: Any, SPAN: tl.constexpr) -> None:
+def _softmax_kernel(x, out, n, padding, SPAN: tl.constexpr):
     columns = tl.arange(0, SPAN)
     places = tl.program_id(0) * n + columns
     row = tl.where(columns < n, tl.load(x + places, columns < n).to(tl.float32), padding)
@@ -30,20 +33,18 @@ def _softmax_kernel(x: Any, out: Any, n: Any, padding: Any, SPAN: tl.constexpr) 
 
 
 @triton.jit
-def _sum_kernel(x: Any, total: Any, n: Any, SPAN: tl.constexpr) -> None:
+def _sum_kernel(x, total, n, SPAN: tl.constexpr):
     i = tl.program_id(0) * SPAN + tl.arange(0, SPAN)
     tl.atomic_add(total, tl.sum(tl.load(x + i, i < n, other=0.0), 0))
 
 
 @triton.jit
-def _product_kernel(
-    a: Any, b: Any, out: Any, n: Any, k: Any, PRECISION: tl.constexpr, TILE: tl.constexpr
-) -> None:
+def _product_kernel(a, b, out, n, K: tl.constexpr, PRECISION: tl.constexpr, TILE: tl.constexpr):
     steps = tl.arange(0, TILE)
     rows, columns = tl.program_id(0) * TILE + steps, tl.program_id(1) * TILE + steps
     total = tl.zeros((TILE, TILE), tl.float32)
-    for start in range(0, k, TILE):
-        left = tl.load(a + rows[:, None] * k + (start + steps)[None, :])
+    for start in range(0, K, TILE):
+        left = tl.load(a + rows[:, None] * K + (start + steps)[None, :])
         right = tl.load(b + (start + steps)[:, None] * n + columns[None, :])
         total += tl.dot(left, right, input_precision=PRECISION)
     tl.store(out + rows[:, None] * n + columns[None, :], total)
