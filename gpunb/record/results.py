@@ -16,6 +16,7 @@ from gpunb.comparison.cost import COLUMNS as COST_COLUMNS
 from gpunb.errors import InputError, suggest
 from gpunb.privacy import scrub
 from gpunb.record.format import SOURCES, Record
+from gpunb.record.labels import label
 from gpunb.timing.measurement import Measurement
 
 Entry = dict[str, Any]
@@ -41,10 +42,10 @@ def plain(value: Any) -> Any:
     if isinstance(value, bool | int | float):
         return value
     if isinstance(value, Mapping):
-        return {scrub(str(key)): plain(item) for key, item in value.items()}
+        return {scrub(label(key)): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
         return [plain(item) for item in value]
-    return scrub(str(value))
+    return scrub(label(value))
 
 
 def to_entry(name: str, result: Any, axes: dict[str, Any], default_source: str) -> Entry:
