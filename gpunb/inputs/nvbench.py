@@ -11,19 +11,23 @@ import numpy as np
 from gpunb.errors import InputError
 
 _MOST_SAMPLES = 2**26
+# Each kind of measurement with its clock. A state is judged by the first that it has.
+_CLOCKS = {"cold": "gpu", "cpu_only": "cpu", "batch": "gpu"}
+_NO_DEVICE = {"id": None, "name": "CPU"}
 
 
 @dataclass(frozen=True)
 class State:
-    """One benchmark at one point of its axes. Times are cold GPU seconds."""
+    """One benchmark at one point of its axes. Times are seconds."""
 
     name: str
     device: dict[str, Any]
-    mean: float | None  # None if it was skipped, or has no cold time
+    mean: float | None  # None if it was skipped, or has no time
     deviation: float  # relative; infinite if unknown
     count: int
     clock: float | None  # the mean SM clock, which old files lack
     samples: np.ndarray | None
+    mode: str  # cold, cpu_only or batch
 
 
 def is_nvbench(document: Any) -> bool:
@@ -38,7 +42,8 @@ def program_of(document: dict[str, Any]) -> str:
 
 def read_states(document: dict[str, Any], file: Path) -> list[State]:
     try:
-        devices = {device["id"]: device for device in document["devices"]}
+        devices = {device["id"]: device for device in document["devices"] or ()}
+        devices.setdefault(None, _NO_DEVICE)
         seen: Counter[tuple[str, int]] = Counter()
         states = []
         for benchmark in document["benchmarks"]:
@@ -66,21 +71,25 @@ def _state(name: str, device: dict[str, Any], state: dict[str, Any], file: Path)
         for summary in state.get("summaries") or ()
     }
 
+    timed = (mode for mode, clock in _CLOCKS.items() if f"nv/{mode}/time/{clock}/mean" in summaries)
+    mode = next(timed, "cold")
+    time = f"time/{_CLOCKS[mode]}"
+
     def number(tag: str) -> float | None:
-        value = summaries.get(f"nv/cold/{tag}", {}).get("value")
+        value = summaries.get(f"nv/{mode}/{tag}", {}).get("value")
         return None if value is None else float(value)
 
-    mean = None if state.get("is_skipped") else number("time/gpu/mean")
+    mean = None if state.get("is_skipped") else number(f"{time}/mean")
     if mean is not None and not 0 < mean < math.inf:
         raise InputError(f"{file}: the mean time of {name} is {mean}. Measure it again.")
-    deviation = number("time/gpu/stdev/relative")
+    deviation = number(f"{time}/stdev/relative")
     deviation = deviation if deviation is not None and deviation >= 0 else math.inf
-    reference = summaries.get("nv/json/bin:nv/cold/sample_times", {})
+    reference = summaries.get(f"nv/json/bin:nv/{mode}/sample_times", {})
     samples = _samples(reference, file, mean) if mean else None
     clock = number("sm_clock_rate/mean")
     clock = clock if clock and 0 < clock < math.inf else None
     count = max(int(number("sample_size") or 1), 1)
-    return State(name, device, mean, deviation, count, clock, samples)
+    return State(name, device, mean, deviation, count, clock, samples, mode)
 
 
 def _samples(reference: dict[str, Any], file: Path, mean: float) -> np.ndarray | None:

@@ -1,6 +1,8 @@
 """`gpunb compare` on our own records."""
 
+import functools
 import json
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,8 +10,10 @@ from click.testing import CliRunner
 
 import gpunb
 from gpunb.app.cli import main
-from gpunb.app.comparing import compare_runs
+from gpunb.app.comparing import compare_runs, matching
+from gpunb.app.comparing.stored_runs import StoredRun
 from gpunb.record import format
+from gpunb.record.results import plain
 
 RNG = np.random.default_rng(0)
 
@@ -234,3 +238,114 @@ def test_costs_are_judged_by_their_own_noise_and_margin():
     assert compare_runs(base, new, noise=0.001).rows[0].verdict == "SLOW"
     with pytest.raises(ValueError, match="above 0"):
         gpunb.Cost(0)
+
+
+class Tiling:
+    def __init__(self, size):
+        self.size = size
+
+    def run(self):
+        return self.size
+
+
+def scaled_by(factor):
+    return lambda x: x * factor
+
+
+def local_class(value):
+    class Local:
+        size = value
+
+    return Local
+
+
+PAIRS_OF_VALUES = {
+    "functions": lambda: [old_code, new_code],
+    "lambdas": lambda: [lambda: 1, lambda: 2],
+    "closures": lambda: [scaled_by(2), scaled_by(3)],
+    "partials": lambda: [functools.partial(scaled_by(n), 1) for n in (2, 3)],
+    "objects": lambda: [Tiling(16), Tiling(32)],
+    "methods": lambda: [Tiling(16).run, Tiling(32).run],
+    "nested": lambda: [[1, {scaled_by(n): {Tiling(n)}}] for n in (2, 3)],
+    "lookalikes": lambda: [object(), object()],
+    "classes": lambda: [local_class(1), local_class(2)],
+}
+
+
+def record_axis(values, times):
+    run = gpunb.start_run("mine", parameters={}, device="cpu")
+    for value, seconds in zip(values, times, strict=True):
+        run.add("t", gpunb.Cost(seconds, noise=0), op=value)
+    return run.finish().path
+
+
+@pytest.mark.parametrize("kind", PAIRS_OF_VALUES)
+def test_axes_that_print_an_address_pair_and_stay_apart(kind):
+    before, after = PAIRS_OF_VALUES[kind](), PAIRS_OF_VALUES[kind]()
+    base, new = record_axis(before, (1, 5)), record_axis(after, (1, 10))
+    assert " at 0x" not in base.read_text()
+    assert [row.ratio for row in compare_runs(base, new).rows] == pytest.approx([1, 2])
+    if kind not in ("nested", "classes"):
+        as_released = record_axis(map(str, before), (1, 5))
+        assert [row.ratio for row in compare_runs(as_released, new).rows] == pytest.approx([1, 2])
+
+
+def test_values_pair_by_what_they_hold_before_their_order():
+    base = record_axis([Tiling(16), Tiling(32)], (1, 5))
+    table = compare_runs(base, record_axis([Tiling(8), Tiling(32), Tiling(16)], (9, 10, 1)))
+    assert [row.verdict for row in table.rows] == ["SAME", "SLOW", "MISSING"]
+    assert "in the order" not in table.to_text()
+    edited = record_axis([Tiling(16), Tiling(33)], (1, 5))
+    assert "in the order measured" in compare_runs(base, edited).to_text()
+
+
+def test_parameters_that_print_an_address(write_side):
+    for folder, times in (("base", (1, 5)), ("new", (1, 10))):
+        for size, seconds in [*enumerate(times)] * 2:
+            side = write_side(folder, {"a": seconds}, 1, parameters=plain({"op": Tiling(size)}))
+    rows = compare_runs(side.with_name("base"), side).rows
+    assert [(round(row.ratio, 1), row.base_runs) for row in rows] == [(1, 2), (2, 2)]
+    for address in ("7f0000001000", "7f0000002000"):
+        text = f"<function scaled_by.<locals>.<lambda> at 0x{address}>"
+        old = write_side("old", {"a": 1}, 1, parameters={"op": text})
+    table = compare_runs(old, write_side("now", {"a": 2}, parameters=plain({"op": scaled_by(2)})))
+    assert [(row.verdict, row.base_runs) for row in table.rows] == [("SLOW", 2)]
+    assert "count as repeats" in table.to_text()
+
+
+def test_no_benchmark_drops_out_unsaid():
+    def record(seconds):
+        run = gpunb.start_run("mine", parameters={}, device="cpu")
+        run.add("fit", gpunb.Measurement(np.full(9, seconds), "wall", "cpu", "CPU"))
+        run.add("fit", gpunb.Cost(1))
+        run.add("model", gpunb.Cost(1), source="simulated")
+        run.add("big", gpunb.comparison.Sweep(["n"], [({"n": 9, "contender": "a"}, None)]))
+        return run.finish().path
+
+    table = compare_runs(record(1), record(2))
+    assert {row.name: row.verdict for row in table.rows} == {
+        "fit": "SLOW",
+        "fit (cost)": "AMBIGUOUS",
+    }
+    assert "either side: model; big [contender=a, n=9]." in table.to_text()
+
+
+@pytest.mark.parametrize("field", ["parameters.n", "inputs.x"])
+@pytest.mark.parametrize("allow", [["python"], ["python", "parameters", "inputs"]])
+def test_each_case_is_held_against_its_like_alone(monkeypatch, field, allow):
+    base, new = (
+        [StoredRun("", "x", {field: n, "environment.python": v}, (), {}) for n in range(300)]
+        for v in "12"
+    )
+    differences = Mock(wraps=matching._differences)
+    monkeypatch.setattr(matching, "_differences", differences)
+    matches = matching.match_runs(base, new[::-1], allow)
+    assert [list(match.waived) for match in matches] == [["environment.python"]] * 300
+    assert differences.call_count == 300
+
+
+def test_json_rows_do_not_repeat_a_note_for_every_case(write_side):
+    table = compare_runs(write_side("base", {"a": 1}, 1), write_side("new", {"a": 1}, 1))
+    table.notes[:] = map(str, range(1000))
+    assert "970 more notes are in the text output." in table.to_list()[0]["notes"]
+    assert "\n500\n" in table.to_text()

@@ -13,6 +13,7 @@ from gpunb.comparison.verdict import Estimate
 TIMES = st.floats(1e-12, 1e4)
 SIDES = st.lists(st.lists(TIMES, min_size=1, max_size=12), min_size=1, max_size=4)
 MIRROR = {"FAST": "SLOW", "SLOW": "FAST"}
+TICK = 1.024e-6
 
 
 def processes(rng, count, seconds=1e-4, between=0.01):
@@ -140,3 +141,95 @@ def test_a_suite_is_judged_in_holms_steps():
 def test_mistakes(runs, options, message):
     with pytest.raises(ValueError, match=message):
         compare_samples([[1.0, 1.1]], runs, **options)
+
+
+def on_card(samples, **fields):
+    clocks = np.full(len(samples), 1.8e9)
+    return Measurement(np.asarray(samples), "cold", "gpu", "card", sm_clocks=clocks, **fields)
+
+
+def in_ticks(rng, seconds, count=50):
+    return np.floor(rng.normal(seconds, 50e-9, count) / TICK + rng.random(count)) * TICK
+
+
+@pytest.mark.parametrize("spell", [slice(0, 60), slice(200, 400), slice(560, 600)])
+def test_a_spell_in_one_run_may_have_filled_the_other(spell):
+    base, new = np.random.default_rng(4).normal(0.02, 2e-4, (2, 600))
+    assert compare_samples([on_card(base)], [on_card(new * 1.05)]).verdict == "SLOW"
+    base[spell] *= 1.05
+    result = compare_samples([on_card(base)], [on_card(new * 1.05)])
+    assert (result.verdict, "unsteady" in result.reason) == ("AMBIGUOUS", True)
+    assert compare_samples([on_card(base)], [on_card(new * 1.15)]).verdict == "SLOW"
+    assert compare_samples([on_card(base)], [on_card(new * 1.05)], noise=0).verdict == "SLOW"
+
+
+def test_a_brief_burst_and_plain_noise_hide_no_slowdown():
+    base, new = np.random.default_rng(5).normal(0.02, 1e-3, (2, 1600))
+    base[730:790] *= 3
+    assert compare_samples([on_card(base)], [on_card(new * 1.05)]).verdict == "SLOW"
+
+
+def test_a_slow_tail_may_be_heavier_in_a_rerun():
+    rng = np.random.default_rng(6)
+    base, new = (rng.normal(0.02, 2e-5, 1500) + 2e-3 * (rng.random(1500) < p) for p in (0.15, 0.4))
+    assert compare_samples([on_card(base)], [on_card(new)]).verdict == "AMBIGUOUS"
+
+
+@pytest.mark.parametrize("factor", [0.7, 1.3, 10])
+def test_one_process_that_is_far_off_is_left_out(factor):
+    rng = np.random.default_rng(7)
+    base, new = processes(rng, 8), processes(rng, 8, 1.05e-4)
+    result = compare_samples([*base[:7], base[7] * factor], new)
+    assert (result.verdict, result.interval) == ("SLOW", compare_samples(base[:7], new).interval)
+    assert "One base run was left out" in result.warnings[0]
+
+
+def test_processes_that_often_stray_all_count():
+    rng = np.random.default_rng(8)
+    base, new = processes(rng, 8, between=0.001), processes(rng, 8, between=0.001)
+    result = compare_samples([base[0] * 1.1, *base[1:]], [*(r * 1.1 for r in new[:5]), *new[5:]])
+    assert (result.verdict, result.warnings) == ("AMBIGUOUS", [])
+
+
+def test_a_coarse_timer_neither_raises_alarms_nor_bends_the_ratio():
+    rng = np.random.default_rng(9)
+    alarms = covered = 0
+    for seconds in rng.uniform(4e-6, 6e-6, 200):
+        base, same, slow = ([on_card(in_ticks(rng, seconds * by))] for by in (1, 1, 1.05))
+        alarms += compare_samples(base, same).verdict in MIRROR
+        low, high = compare_samples(base, slow).interval
+        covered += low <= 1.05 <= high
+    assert (alarms <= 2, covered >= 190) == (True, True)
+    # Trimming would read both as five ticks.
+    base, new = ([in_ticks(rng, ticks * TICK, 2000) for _ in range(8)] for ticks in (4.92, 5.08))
+    assert compare_samples(base, new).ratio == pytest.approx(5.08 / 4.92, rel=0.003)
+
+
+def test_an_overhead_that_differs_by_a_tick_is_no_change():
+    rng = np.random.default_rng(10)
+    base, new = (on_card(in_ticks(rng, 8.6e-6) - n * TICK, overhead=n * TICK) for n in (3, 2))
+    assert compare_samples([base], [new]).verdict == "AMBIGUOUS"
+
+
+def test_a_recorded_step_counts_where_the_samples_show_none():
+    base, new = on_card([5 * TICK] * 20), on_card([6 * TICK] * 20)
+    assert compare_samples([base] * 3, [new] * 3).verdict == "SLOW"
+    vars(base)["timer_step"] = TICK
+    assert compare_samples([base] * 3, [new] * 3).verdict == "AMBIGUOUS"
+
+
+@pytest.mark.parametrize(("runs", "count"), [(8, 100), (1, 100), (8, 1)])
+@pytest.mark.parametrize("seconds", [2e-12, 3e-10, 4e-8])
+def test_times_per_item_are_finer_than_any_timer(runs, count, seconds):
+    rng = np.random.default_rng(11)
+    base, new = (rng.normal(time, time / 500, (runs, count)) for time in (seconds, 1.4 * seconds))
+    assert compare_samples(base, new).verdict == "SLOW"
+
+
+def test_holms_steps_agree_with_the_verdicts():
+    rng = np.random.default_rng(12)
+    suite = [Estimate(c, 0.01, 9, 0.002, k) for c, k in rng.normal(0, (0.07, 0.005), (200, 2))]
+    alphas = suite_alphas(suite, 0.005, 1, 0.05)
+    is_open = [e.verdict(0.005, a) not in MIRROR for e, a in zip(suite, alphas, strict=True)]
+    assert len(set(alphas)) > 2
+    assert set(np.array(alphas)[is_open]) == {0.05 / sum(is_open)}

@@ -166,3 +166,38 @@ def test_nvbenchs_own_rules_on_the_public_rerun(outside_data, rule, counts):
     alarms = unchanged.count("FAST") + unchanged.count("SLOW")
     found = [list(map(rule, states(a), states(b, 1.05))).count("SLOW") for a, b in ((1, 2), (2, 1))]
     assert (alarms, unchanged.count("AMBIGUOUS"), *found) == counts
+
+
+def test_spells_in_most_benchmarks_widen_the_rest(write_nvbench, tmp_path):
+    spell = TIMES * np.repeat([1, 1.05], 100)
+    for others, verdict in ((TIMES, "SLOW"), (spell, "AMBIGUOUS")):
+        base, new = (
+            write_nvbench(tmp_path / name, {"x": TIMES * by} | dict.fromkeys("abcd", others))
+            for name, by in (("a.json", 1), ("b.json", 1.05))
+        )
+        table = compare_runs(base, new)
+        assert table.rows[0].verdict == verdict
+    assert "Most benchmarks were unsteady" in table.to_text()
+
+
+def test_without_samples_a_wide_spread_may_be_a_spell(write_nvbench, tmp_path):
+    for name, slow in (("a.json", 400), ("b.json", 1600)):
+        write_nvbench(tmp_path / name, {"x": np.repeat([0.02, 0.021], [2000 - slow, slow])})
+        shutil.rmtree(tmp_path / f"{name}-bin")
+    assert compare_runs(tmp_path / "a.json", tmp_path / "b.json").rows[0].verdict == "AMBIGUOUS"
+
+
+@pytest.mark.parametrize(
+    ("kind", "clock", "device"), [("cpu_only", "cpu", "null"), ("batch", "gpu", "0")]
+)
+def test_states_without_a_cold_time_are_judged(write_nvbench, tmp_path, kind, clock, device):
+    for name, by in (("a.json", 1), ("b.json", 2)):
+        path = write_nvbench(tmp_path / name, {"x": TIMES * by})
+        text = path.read_text().replace("nv/cold", f"nv/{kind}").replace("/gpu/", f"/{clock}/")
+        path.write_text(text.replace('"device": 0', f'"device": {device}'))
+    assert verdicts(tmp_path / "a.json", tmp_path / "b.json") == ["SLOW"]
+
+
+def test_a_state_that_both_sides_skipped_is_named(sides, write_nvbench):
+    write_nvbench(sides[0], {"x": TIMES, "z": None})
+    assert "not measured on either side: copy [Case=z]." in compare_runs(*sides).to_text()

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from operator import attrgetter
@@ -9,7 +10,8 @@ from statistics import geometric_mean
 from typing import Any
 
 from gpunb.app.comparing.matching import Match, Replicas, match_runs
-from gpunb.app.comparing.stored_runs import Timing, load_sides
+from gpunb.app.comparing.stored_runs import StoredRun, Timing, load_sides
+from gpunb.app.comparing.unnamed import with_lasting_names
 from gpunb.app.comparing.verdict_table import MISSING, Row, VerdictTable
 from gpunb.comparison import Cost, stored
 from gpunb.comparison.verdict import (
@@ -23,13 +25,18 @@ from gpunb.comparison.verdict import (
     explain,
     obstacle,
 )
+from gpunb.display import counted
 from gpunb.errors import InputError, real_number
 from gpunb.inputs.text import PathLike
+from gpunb.record.labels import stem_of
+
+_MOST_NAMED = 20
 
 
 @dataclass(frozen=True)
 class _Benchmark:
     name: str
+    case: str
     device: str
     base: list[Timing]
     new: list[Timing]
@@ -50,23 +57,20 @@ class _Benchmark:
     def margin(self, usual: float) -> float:
         return usual if not self.cost or self.cost.margin is None else self.cost.margin
 
-    def estimate(self, noise: float | None) -> Estimate:
-        """`noise` is the user's, for times."""
-        if self.cost and (noise is None or self.unit != "s"):
-            noise = self.cost.noise
-        return stored.estimate_change(*self.processes, noise)
+    def noise(self, given: float | None) -> float | None:
+        """The user gives one for times only."""
+        return self.cost.noise if self.cost and (given is None or self.unit != "s") else given
 
     @functools.cached_property
-    def processes(self) -> tuple[list[stored.Process], list[stored.Process]]:
-        """Base's and new's. A mean is never compared with a trimmed mean."""
+    def sides(self) -> stored.Sides:
+        """A mean is never compared with a trimmed mean."""
         chosen = attrgetter("typical" if self.has_samples else "mean")
         base, new = (list(filter(None, map(chosen, side))) for side in (self.base, self.new))
-        return base, new
+        return stored.Sides.of(base, new)
 
-    def notes(self, estimate: Estimate, any_mode: bool) -> list[str]:
+    def notes(self, noise: float | None, any_mode: bool) -> list[str]:
         """Raises if it was timed in different ways, unless `any_mode`."""
-        tails = stored.tails_note(*self.processes, estimate)
-        notes = [f"{self.name}: {note}" for note in tails]
+        notes = [f"{self.name}: {note}" for note in self.sides.notes(self.noise(noise))]
         base, new = (sorted({timing.mode for timing in side}) for side in (self.base, self.new))
         if len({*base, *new}) == 1:
             return notes
@@ -115,7 +119,8 @@ def compare_runs(
     suite_alpha = 1 - real_number("suite_confidence", suite_confidence, 0.5, 0.999999)
     noise = None if noise is None else real_number("noise", noise, 0, 1)
     before, after = load_sides(base, new)
-    matches = match_runs(before.runs, after.runs, allow)
+    (base_runs, new_runs), naming_notes = with_lasting_names([before.runs, after.runs])
+    matches = match_runs(base_runs, new_runs, allow)
     cases = zip(matches, _case_names(matches) if len(matches) > 1 else [""], strict=True)
     benchmarks = [benchmark for match, name in cases for benchmark in _benchmarks(match, name)]
     paired = [benchmark for benchmark in benchmarks if benchmark.base and benchmark.new]
@@ -124,10 +129,11 @@ def compare_runs(
             next((b.name for b in benchmarks if getattr(b, s)), "nothing") for s in ("base", "new")
         ]
         raise InputError(f"No benchmark is on both sides. Base has {sides[0]}, and new {sides[1]}.")
-    estimates = [benchmark.estimate(noise) for benchmark in paired]
-    notes = [*before.notes, *after.notes, *(note for match in matches for note in _notes(match))]
-    for benchmark, estimate in zip(paired, estimates, strict=True):
-        notes += benchmark.notes(estimate, "mode" in allow)
+    estimates, spell_notes = _estimates(paired, noise)
+    notes = [*before.notes, *after.notes, *naming_notes]
+    notes += [note for match in matches for note in _notes(match)]
+    notes += [note for benchmark in paired for note in benchmark.notes(noise, "mode" in allow)]
+    notes += [*spell_notes, *_untimed_note(matches)]
     clock_change = math.expm1(max((estimate.clock_change for estimate in estimates), key=abs))
     if "clocks" in allow:
         estimates = [replace(estimate, clock_change=0) for estimate in estimates]
@@ -139,7 +145,7 @@ def compare_runs(
         )
     margins = [benchmark.margin(margin) for benchmark in paired]
     alphas = stored.suite_alphas(estimates, margins, alpha, suite_alpha)
-    rows = [_row(*judged) for judged in zip(paired, estimates, alphas, margins, strict=True)]
+    rows = [_row(*each, noise) for each in zip(paired, estimates, alphas, margins, strict=True)]
     rows += [_missing(lone) for lone in benchmarks if not (lone.base and lone.new)]
     notes += stored.one_run_note(min(len(b.base) for b in paired), min(len(b.new) for b in paired))
     if after.has_failures:
@@ -154,6 +160,47 @@ def compare_runs(
     )
 
 
+def _estimates(paired: list[_Benchmark], noise: float | None) -> tuple[list[Estimate], list[str]]:
+    """Slow spells belong to a machine, so benchmarks timed alike in the same runs share them."""
+
+    def suite_of(benchmark: _Benchmark) -> tuple[str, str, bool]:
+        return benchmark.case, benchmark.device, benchmark.sides.base[0].on_host
+
+    suites = defaultdict(list)
+    for benchmark in paired:
+        # Without samples, a spread may as well be the benchmark's own.
+        if benchmark.has_samples and not benchmark.cost:
+            suites[suite_of(benchmark)].append(benchmark.sides)
+    shared = {suite: stored.shared_unsteadiness(members) for suite, members in suites.items()}
+    estimates, widest = [], 0.0
+    for benchmark in paired:
+        own_noise, lent = benchmark.noise(noise), shared.get(suite_of(benchmark), 0.0)
+        estimates.append(benchmark.sides.estimate(own_noise, lent))
+        if own_noise is None and lent > 2 * benchmark.sides.base[0].usual_noise:
+            widest = max(widest, lent)
+    note = (
+        "Most benchmarks were unsteady within a run, so the others' intervals also allow for "
+        f"reruns that vary by up to {widest:.1%}. Take more runs, or pass --noise."
+    )
+    return estimates, [note] if widest else []
+
+
+def _untimed_note(matches: list[Match]) -> list[str]:
+    """A benchmark that only one side timed has a row, as MISSING. These have none."""
+    names = []
+    for match in matches:
+        runs = match.base + match.new
+        timed = {stem_of(name) for run in runs for name in run.timings}
+        names += [name for run in runs for name in run.untimed if name not in timed]
+    if not (names := list(dict.fromkeys(names))):
+        return []
+    listing = "; ".join(names[:_MOST_NAMED]) + "; and others" * (len(names) > _MOST_NAMED)
+    return [
+        f"{counted(len(names), 'benchmark')} left out, as skipped, failed or not measured on "
+        f"either side: {listing}."
+    ]
+
+
 def _benchmarks(match: Match, prefix: str) -> list[_Benchmark]:
     device = " → ".join(
         dict.fromkeys(str(run.conditions["device.name"]) for run in match.base + match.new)
@@ -165,6 +212,7 @@ def _benchmarks(match: Match, prefix: str) -> list[_Benchmark]:
     return [
         _Benchmark(
             f"{prefix}: {name}".removeprefix(": "),
+            prefix,
             device,
             timings(match.base, name),
             timings(match.new, name),
@@ -175,11 +223,15 @@ def _benchmarks(match: Match, prefix: str) -> list[_Benchmark]:
 
 def _case_names(matches: list[Match]) -> Iterator[str]:
     """Runs of one experiment are told apart by the conditions that vary within a side."""
+    cases: dict[tuple[str, str], list[StoredRun]] = defaultdict(list)
+    for match in matches:
+        for side in ("base", "new"):
+            for run in getattr(match, side)[:1]:
+                cases[run.experiment, side].append(run)
 
     @functools.cache
     def fields(experiment: str, side: str) -> list[str]:
-        runs = (run for match in matches for run in getattr(match, side)[:1])
-        telling = _telling_fields([run.conditions for run in runs if run.experiment == experiment])
+        telling = _telling_fields([run.conditions for run in cases[experiment, side]])
         return [field for field in telling if field != "device.name"]  # It has its own column.
 
     for match in matches:
@@ -205,16 +257,21 @@ def _telling_fields(cases: list[dict[str, Any]]) -> list[str]:
         return field != "device.name", not field.startswith("parameters."), length
 
     kept = list(dict.fromkeys(field for case in cases for field in case))
+    kept = [field for field in kept if distinct([field]) > 1]
+    count = distinct(kept)
     for field in sorted(kept, key=obscurity, reverse=True):
-        if distinct(rest := [other for other in kept if other != field]) == distinct(kept):
+        if distinct(rest := [other for other in kept if other != field]) == count:
             kept = rest
     return kept
 
 
-def _row(benchmark: _Benchmark, estimate: Estimate, alpha: float, margin: float) -> Row:
-    base, new = benchmark.processes
+def _row(
+    benchmark: _Benchmark, estimate: Estimate, alpha: float, margin: float, noise: float | None
+) -> Row:
+    base, new, sides = benchmark.base, benchmark.new, benchmark.sides
     verdict, data = estimate.verdict(margin, alpha), (min(len(base), len(new)), "runs a side")
-    before, after = (geometric_mean(process.seconds for process in side) for side in (base, new))
+    before, after = (geometric_mean(p.seconds for p in side) for side in (sides.base, sides.new))
+    reason = explain(estimate, margin, alpha, *data, "time" if benchmark.unit == "s" else "cost")
     hint = obstacle(estimate, margin, alpha, *data)[0] if verdict == AMBIGUOUS else ""
     if benchmark.unit != "s":
         hint = {FAST: "lower", SLOW: "higher"}.get(verdict, hint)
@@ -222,7 +279,7 @@ def _row(benchmark: _Benchmark, estimate: Estimate, alpha: float, margin: float)
         benchmark.name,
         benchmark.device,
         verdict,
-        explain(estimate, margin, alpha, *data, "time" if benchmark.unit == "s" else "cost"),
+        " ".join([reason, *sides.notes(benchmark.noise(noise))]),
         len(base),
         len(new),
         math.exp(estimate.centre),

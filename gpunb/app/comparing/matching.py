@@ -1,9 +1,8 @@
 """Decides which stored runs may be compared with which, and says why others may not."""
 
-import itertools
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gpunb.app.comparing.stored_runs import StoredRun
@@ -13,6 +12,8 @@ _SYNONYMS = {"workload": "parameters", "dataset": "inputs", "software": "environ
 _GROUPS = ("protocol", "parameters", "inputs", "device", "environment", "clocks", "mode")
 
 Replicas = list[StoredRun]  # processes that ran under equal conditions
+Conditions = dict[str, str]  # field → its value
+Alike = tuple[list[int], list[int]]  # places among the base's sets of runs, and the new ones
 Differences = dict[str, str]  # field → how it differs
 
 
@@ -28,56 +29,83 @@ class Match:
 def match_runs(base: list[StoredRun], new: list[StoredRun], allow: Sequence[str]) -> list[Match]:
     fields = {field for run in base + new for field in run.conditions}
     waivable = {field for name in allow for field in _fields_named(name, fields)}
-    matches = []
-    for experiment in dict.fromkeys(run.experiment for run in base + new):
-        bases, news = (
-            _replicas([run for run in side if run.experiment == experiment], waivable)
-            for side in (base, new)
-        )
-        matches += _match(bases, news, waivable)
-    return matches
+    experiments: dict[str, tuple[list[StoredRun], list[StoredRun]]] = defaultdict(lambda: ([], []))
+    for number, side in enumerate((base, new)):
+        for run in side:
+            experiments[run.experiment][number].append(run)
+    return [
+        match
+        for bases, news in experiments.values()
+        for match in _match(_replicas(bases, waivable), _replicas(news, waivable), waivable)
+    ]
 
 
 def _match(bases: list[Replicas], news: list[Replicas], waivable: set[str]) -> list[Match]:
     """For one experiment. A set of runs goes by its place in its list."""
-    places = itertools.product(range(len(bases)), range(len(news)))
     before, after = ([_conditions_as_text(runs) for runs in side] for side in (bases, news))
-    apart = {(b, n): _differences(before[b], after[n]) for b, n in places}
-    fitting = [pair for pair in apart if apart[pair].keys() <= waivable]
+    fields = {field for conditions in before + after for field in conditions}
+    workload = {field for field in fields if field.startswith("parameters.")}
     lone_bases, lone_news = set(range(len(bases))), set(range(len(news)))
     matches = []
 
     def join(b: int, n: int) -> None:
-        matches.append(Match(bases[b], news[n], apart[b, n]))
+        matches.append(Match(bases[b], news[n], _differences(before[b], after[n])))
         lone_bases.discard(b)
         lone_news.discard(n)
 
-    def both_lone(pairs: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-        return [(b, n) for b, n in pairs if b in lone_bases and n in lone_news]
+    def lone_but_for(ignored: set[str]) -> list[Alike]:
+        return _alike((before, after), (sorted(lone_bases), sorted(lone_news)), ignored)
 
     # Nearest first. One workload may meet several cards or environments.
-    for b, n in sorted(fitting, key=lambda pair: len(apart[pair])):
-        if _same_workload(apart[b, n]) and (b in lone_bases or n in lone_news):
-            join(b, n)
-    across_workloads = both_lone(fitting)
+    for ignored in _ever_more_of(waivable - workload, (before, after)):
+        if not (lone_bases or lone_news):
+            break
+        for its_bases, its_news in _alike(
+            (before, after), (range(len(bases)), range(len(news))), ignored
+        ):
+            first = next((b for b in its_bases if b in lone_bases), its_bases[0])
+            for n in [n for n in its_news if n in lone_news]:
+                join(first, n)
+            for b in [b for b in its_bases if b in lone_bases]:
+                join(b, its_news[0])
     experiment = (bases or news)[0][0].experiment
-    if any(len(set(side)) < len(side) for side in zip(*across_workloads, strict=True)):
-        raise InputError(
-            f"With those fields allowed, the cases of {experiment} can be paired in several ways. "
-            "Compare them one at a time."
-        )
-    for pair in across_workloads:
-        join(*pair)
-    unpaired = [apart[pair] for pair in both_lone(apart)]
-    if blocked := [each for each in unpaired if not matches or _same_workload(each)]:
-        nearest = min(blocked, key=len)
+    for its_bases, its_news in lone_but_for(waivable):
+        if len(its_bases) > 1 or len(its_news) > 1:
+            raise InputError(
+                f"With those fields allowed, the cases of {experiment} can be paired in several "
+                "ways. Compare them one at a time."
+            )
+        join(its_bases[0], its_news[0])
+    if blocked := lone_but_for(fields - workload) or ([] if matches else lone_but_for(fields)):
+        its_bases, its_news = blocked[0]
+        pairs = [(its_bases[0], n) for n in its_news] + [(b, its_news[0]) for b in its_bases]
+        nearest = min((_differences(before[b], after[n]) for b, n in pairs), key=len)
         raise _refusal(experiment, {key: nearest[key] for key in nearest if key not in waivable})
     matches += [Match(bases[b], [], {}) for b in sorted(lone_bases)]
     return matches + [Match([], news[n], {}) for n in sorted(lone_news)]
 
 
-def _same_workload(differences: Differences) -> bool:
-    return not any(field.startswith("parameters.") for field in differences)
+def _alike(
+    sides: Sequence[list[Conditions]], places: Sequence[Iterable[int]], ignored: set[str]
+) -> list[Alike]:
+    """Groups of those `places`, from both sides, that differ in the `ignored` fields at most."""
+    groups: dict[frozenset[tuple[str, str]], Alike] = defaultdict(lambda: ([], []))
+    for number, side in enumerate(sides):
+        for place in places[number]:
+            items = side[place].items()
+            key = frozenset(item for item in items if item[0] not in ignored and item[1] != "None")
+            groups[key][number].append(place)
+    return [group for group in groups.values() if all(group)]
+
+
+def _ever_more_of(fields: set[str], sides: Sequence[list[Conditions]]) -> Iterator[set[str]]:
+    """Fields to ignore: first those that tell no runs of a side apart, then one more, then all."""
+    counts = {f: max(len({each.get(f) for each in side}) for side in sides) for f in fields}
+    telling = sorted((f for f in fields if counts[f] > 1), key=lambda f: (counts[f], f))
+    idle = fields.difference(telling)
+    yield idle
+    yield from (idle | {field} for field in telling)
+    yield from (idle.union(telling[:count]) for count in range(2, len(telling) + 1))
 
 
 def _refusal(experiment: str, blocking: Differences) -> InputError:
@@ -98,14 +126,14 @@ def _replicas(runs: list[StoredRun], waivable: set[str]) -> list[Replicas]:
     return list(groups.values())
 
 
-def _conditions_as_text(runs: Replicas) -> dict[str, str]:
+def _conditions_as_text(runs: Replicas) -> Conditions:
     return {
         field: " or ".join(sorted({repr(run.conditions.get(field)) for run in runs}))
         for field in runs[0].conditions
     }
 
 
-def _differences(base: dict[str, str], new: dict[str, str]) -> Differences:
+def _differences(base: Conditions, new: Conditions) -> Differences:
     pairs = {field: (base.get(field, "None"), new.get(field, "None")) for field in base | new}
     return {field: f"{a} in base and {b} in new" for field, (a, b) in pairs.items() if a != b}
 

@@ -18,12 +18,17 @@ from gpunb.errors import InputError
 from gpunb.inputs import nvbench
 from gpunb.inputs.text import PathLike, as_path
 from gpunb.record.format import Record
+from gpunb.record.labels import stem_of
 from gpunb.record.loading import CaseFailed, NoRecord, Reader, files_in, problem_with
 from gpunb.record.results import cost_in, measurements_in
 from gpunb.timing import Measurement
+from gpunb.timing.resolution import COARSEST_STEP
 
 # Without the samples, their correlation is unknown. This allows for one of 0.8 between neighbours.
 _CORRELATION_ALLOWANCE = 3
+# Nor is it known how much of their spread is drift. This share of it is taken to be.
+_DRIFT_SHARE = 0.5
+_MEASURED = ("gpu", "cpu")
 _NVBENCH_DEVICE = ("name", "sm_version", "number_of_sms", "sm_default_clock_rate", "ecc_state")
 
 
@@ -46,6 +51,7 @@ class StoredRun:
     timings: dict[str, Timing]
     clocks: str = "unknown"
     program: str = ""  # that NVBench was built into
+    untimed: tuple[str, ...] = ()  # benchmarks that it names, but has no figure to judge for
 
 
 @dataclass(frozen=True)
@@ -134,7 +140,8 @@ def _from_record(record: Record) -> StoredRun:
         checked_samples(together["samples"], f"{name} in run {record['run_id']}")
         process = Process.of_measurement(replace(parts[0], **together))
         timings[name] = Timing(process, mode=parts[0].mode)
-    timings |= _costs_by_name(record)
+    for name, cost in _costs_by_name(record).items():
+        timings[f"{name} (cost)" if name in timings else name] = cost
     measurements = [part for parts in found.values() for part in parts]
     clocks = {float(clock) for part in measurements for clock in part.sm_clocks}
     locked = any(LOCKED_CLOCKS in part.throttle_reasons for part in measurements)
@@ -146,7 +153,19 @@ def _from_record(record: Record) -> StoredRun:
         tuple(part["source_hash"] for part in record["subject"] if part["source_hash"]),
         timings,
         state,
+        untimed=tuple(filter(None, map(_untimed_name, record["results"]))),
     )
+
+
+def _untimed_name(entry: dict[str, Any]) -> str | None:
+    """Of a sweep's point that failed, or of a cost that this run did not measure."""
+    axes = dict(entry["axes"])
+    source = axes.pop("source", None)
+    failed = entry["kind"] == "table" and "contender" in axes
+    failed = failed and any(column["name"] == "status" for column in entry["columns"])
+    if failed or (cost_in(entry) and source not in _MEASURED):
+        return stem_of(_name(entry["name"], axes))
+    return None
 
 
 def _measurements_by_name(record: Record) -> dict[str, list[Measurement]]:
@@ -167,7 +186,7 @@ def _costs_by_name(record: Record) -> dict[str, Timing]:
     found = defaultdict(list)
     for entry in record["results"]:
         axes = dict(entry["axes"])
-        if (cost := cost_in(entry)) and axes.pop("source", None) in ("gpu", "cpu"):
+        if (cost := cost_in(entry)) and axes.pop("source", None) in _MEASURED:
             found[_name(entry["name"], axes)].append(cost)
     return {
         name: Timing(Process(median(c.value for c in costs), 0), mode="cost", cost=costs[0])
@@ -184,25 +203,31 @@ def _from_nvbench(document: dict[str, Any], file: Path) -> list[StoredRun]:
     states = nvbench.read_states(document, file)
     runs = []
     for number, device in {state.device["id"]: state.device for state in states}.items():
-        timings = {
-            state.name: _nvbench_timing(state, state.mean, file)
-            for state in states
-            if state.device["id"] == number and state.mean
-        }
+        own = [state for state in states if state.device["id"] == number]
+        timings = {s.name: _nvbench_timing(s, s.mean, file) for s in own if s.mean}
+        untimed = tuple(state.name for state in own if not state.mean)
         described = {key: device.get(key) for key in _NVBENCH_DEVICE} | {"id": number}
-        identity = hashlib.sha256(repr((number, timings)).encode()).hexdigest()
+        identity = hashlib.sha256(repr((number, timings, untimed)).encode()).hexdigest()
         conditions, program = _flattened({"device": described}), nvbench.program_of(document)
-        runs.append(StoredRun(identity, "NVBench", conditions, (), timings, program=program))
+        run = StoredRun(identity, "NVBench", conditions, (), timings)
+        runs.append(replace(run, program=program, untimed=untimed))
     return runs
 
 
 def _nvbench_timing(state: nvbench.State, mean: float, file: Path) -> Timing:
+    if state.mode == "batch":  # One pair of events times all its launches, and shows no spread.
+        return Timing(None, Process(mean, 0), state.mode)
+    on_host = state.mode == "cpu_only"
     error = _CORRELATION_ALLOWANCE * state.deviation / math.sqrt(state.count)
-    summarised = Process(mean, error, error > 0, state.clock)
+    tick = COARSEST_STEP / mean
+    beyond_ticks = math.sqrt(max(state.deviation - tick, 0) * (state.deviation + tick))
+    drift = _DRIFT_SHARE * beyond_ticks if math.isfinite(error) else 0
+    summarised = Process(mean, error, error > 0, state.clock, on_host, drift=drift)
     if state.samples is None:
-        return Timing(None, summarised)
+        return Timing(None, summarised, state.mode)
     samples = checked_samples(state.samples, f"{state.name} in {file}")
-    return Timing(Process.of(samples, state.clock), summarised)
+    process = Process.on_hosts_clock(samples) if on_host else Process.of(samples, state.clock)
+    return Timing(process, summarised, state.mode)
 
 
 def _flattened(groups: dict[str, dict[str, Any]]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from gpunb.comparison.verdict import describe_interval
 from gpunb.display import markdown_table, markdown_text, one_line
 
 MISSING = "MISSING"
+_NOTES_AT_EACH_END = 15
 _HEADER = ["benchmark", "device", "base", "new", "change", "interval", "runs", "verdict"]
 
 
@@ -49,7 +50,11 @@ class VerdictTable:
     new_runs_failed: bool
 
     def to_list(self) -> list[dict[str, Any]]:
-        return [asdict(row) | {"notes": self.notes} for row in self.rows]
+        notes = self.notes
+        if len(notes) > 2 * _NOTES_AT_EACH_END + 1:  # Every row repeats them.
+            more = f"{len(notes) - 2 * _NOTES_AT_EACH_END:,} more notes are in the text output."
+            notes = [*notes[:_NOTES_AT_EACH_END], more, *notes[-_NOTES_AT_EACH_END:]]
+        return [asdict(row) | {"notes": notes} for row in self.rows]
 
     def to_text(self) -> str:
         lines = [_HEADER, *(row.cells() for row in self.rows)]
