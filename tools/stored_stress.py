@@ -9,7 +9,8 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from gpunb.comparison.stored import Process, estimate_change, mean_clock
+from gpunb import Measurement
+from gpunb.comparison.stored import Process, estimate_change
 from gpunb.comparison.verdict import CONFIDENCE, FAST, MARGIN, SLOW
 from gpunb.experiments.comparison_quality.recordings import load_recordings
 from gpunb.experiments.comparison_quality.rules import kept_samples
@@ -19,6 +20,8 @@ SLOWDOWN = 1.05
 STEP = 1.024e-6
 Runs = list[np.ndarray]
 Recipe = Callable[[Runs, np.random.Generator], Runs]
+Readings = list[tuple[np.ndarray, float]]  # each run's samples, and the overhead taken from them
+Timer = Callable[[Runs, np.random.Generator], Readings]
 
 
 def unchanged(runs: Runs, _: np.random.Generator) -> Runs:
@@ -49,26 +52,47 @@ def spells(runs: Runs, rng: np.random.Generator) -> Runs:
 
 
 def shortened(runs: Runs, rng: np.random.Generator) -> Runs:
-    """Moved to between 4 and 6 µs, with the noise that they had."""
+    """Moved to between 4 and 6 µs, with all the noise that they had at up to 75 µs."""
     shift = np.median(runs[0]) - rng.uniform(4e-6, 6e-6)
     return [run - shift for run in runs]
 
 
-def in_ticks(runs: Runs, rng: np.random.Generator) -> Runs:
-    return [np.floor(run / STEP + rng.random(len(run))) * STEP for run in runs]
+def scaled_down(runs: Runs, rng: np.random.Generator) -> Runs:
+    """To between 4 and 6 µs, noise and all."""
+    factor = rng.uniform(4e-6, 6e-6) / np.median(runs[0])
+    return [run * factor for run in runs]
+
+
+def exactly(runs: Runs, _: np.random.Generator) -> Readings:
+    return [(run, 0.0) for run in runs]
+
+
+def in_ticks(runs: Runs, rng: np.random.Generator) -> Readings:
+    return [(np.floor(run / STEP + rng.random(len(run))) * STEP, 0.0) for run in runs]
+
+
+def less_overhead(runs: Runs, rng: np.random.Generator) -> Readings:
+    """In ticks, less the median of 31 readings of an empty kernel of 2 to 3 µs, as 0.1.0 took."""
+    empty = rng.uniform(2e-6, 3e-6)
+    overheads = [float(np.median(x)) for x, _ in in_ticks([np.full(31, empty)] * len(runs), rng)]
+    raw = in_ticks([run + empty for run in runs], rng)
+    return [(x - overhead, overhead) for (x, _), overhead in zip(raw, overheads, strict=True)]
 
 
 # The runs a side, what disturbs the true times, and how the timer reads them.
-TRIALS: dict[str, tuple[int, Recipe, Recipe]] = {
-    "2% apart": (8, apart(0.02), unchanged),
-    "2% apart, one in 32 far off": (8, apart(0.02, chance=1 / 32), unchanged),
-    "2% apart, one of the 16 far off": (8, apart(0.02, always=1), unchanged),
-    "1% apart, one of the 16 far off": (8, apart(0.01, always=1), unchanged),
-    "two kinds of process": (8, two_kinds, unchanged),
-    "slow spells": (1, spells, unchanged),
+TRIALS: dict[str, tuple[int, Recipe, Timer]] = {
+    "2% apart": (8, apart(0.02), exactly),
+    "2% apart, one in 32 far off": (8, apart(0.02, chance=1 / 32), exactly),
+    "2% apart, one of the 16 far off": (8, apart(0.02, always=1), exactly),
+    "1% apart, one of the 16 far off": (8, apart(0.01, always=1), exactly),
+    "two kinds of process": (8, two_kinds, exactly),
+    "slow spells": (1, spells, exactly),
     "coarse timer, as recorded": (1, unchanged, in_ticks),
-    "coarse timer, 4 to 6 µs": (1, shortened, in_ticks),
-    "coarse timer, 4 to 6 µs, eight runs": (8, shortened, in_ticks),
+    "coarse timer, scaled to 4 to 6 µs": (1, scaled_down, in_ticks),
+    "coarse timer, scaled, less overhead": (1, scaled_down, less_overhead),
+    "coarse timer, moved to 4 to 6 µs": (1, shortened, in_ticks),
+    "fine timer, moved to 4 to 6 µs": (1, shortened, exactly),
+    "coarse timer, moved, eight runs": (8, shortened, in_ticks),
 }
 
 
@@ -91,8 +115,11 @@ def scores(name: str) -> pd.DataFrame:
             chosen = [recorded[place] for place in rng.permutation(len(recorded))[: 2 * count]]
             times = disturb([run.seconds for run in chosen], rng)
             times += [run * SLOWDOWN for run in times[count:]]
-            clocks = [mean_clock(run.clocks) for run in chosen + chosen[count:]]
-            runs = list(map(Process.of, read(times, rng), clocks))
+            clocks = [run.clocks for run in chosen + chosen[count:]]
+            runs = [
+                Process.of_measurement(Measurement(x, "cold", "gpu", "", overhead=by, sm_clocks=hz))
+                for (x, by), hz in zip(read(times, rng), clocks, strict=True)
+            ]
             same, slowed = (
                 estimate_change(runs[:count], runs[n * count : (n + 1) * count]) for n in (1, 2)
             )
