@@ -102,7 +102,7 @@ def test_every_notebook_on_a_host_without_gpunb(host, wheel, clone, project, tmp
         python = sys.executable
     call(python, "-m", "venv", tmp_path / "host")
     programs = tmp_path / "host/bin"
-    call(programs / "pip", "install", *packages.split())
+    call(programs / "pip", "install", "--no-compile", *packages.split())
 
     # As in a browser: the host's own kernel, in a folder that holds nothing else.
     kernel = tmp_path / "kernels/host/kernel.json"
@@ -110,6 +110,7 @@ def test_every_notebook_on_a_host_without_gpunb(host, wheel, clone, project, tmp
     argv = [f"{programs}/python", "-m", "ipykernel", "-f", "{connection_file}", "-c", PRETEND_COLAB]
     kernel.write_text(json.dumps({"argv": argv, "display_name": "host", "language": "python"}))
     env = os.environ | {"GPUNB_SOURCE": str(source), "JUPYTER_PATH": str(tmp_path)}
+    env["PIP_COMPILE"] = "0"  # Most of what is installed is never imported.
     del env["GPUNB_RUNS"]
     (tmp_path / "content").mkdir()
     there = {"cwd": tmp_path / "content", "env": env}

@@ -62,8 +62,10 @@ def poisoned(device: Device, outputs: Iterable[Any], byte: int) -> Iterator[None
 def _poison_host_blocks(like: Any, byte: int) -> None:
     """The blocks that were freed last are the first to be handed out again."""
     count = min(max(_MOST_HOST_BYTES // (like.nbytes or 1), 1), 8)
-    xp = sys.modules["torch"] if is_tensor(like) else np
-    blocks = [xp.full((like.nbytes,), byte, dtype=xp.uint8) for _ in range(count)]
+    full = functools.partial(np.full, dtype=np.uint8)
+    if is_tensor(like):
+        full = functools.partial(like.new_full, dtype=sys.modules["torch"].uint8)
+    blocks = [full((like.nbytes,), byte) for _ in range(count)]
     blocks.clear()
 
 

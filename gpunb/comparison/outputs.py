@@ -1,6 +1,7 @@
 """Checks that two functions compute the same thing, before and after their speeds are compared."""
 
 import contextlib
+import functools
 import re
 import sys
 import warnings
@@ -10,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from gpunb.comparison.leftovers import copies_of_shared_arrays, poisoned, spare_copy
-from gpunb.comparison.tolerance import ATOL, RTOL, Tolerance
+from gpunb.comparison.tolerance import ATOL, RTOL, Tolerance, scales_of
 from gpunb.cuda.differences import (
     address_of,
     copy_into,
     copy_of,
+    host_values,
     is_array,
     is_tensor,
     sizes_sampled,
@@ -119,6 +121,7 @@ class Check:
             if fault := self._fault(got, self._first):
                 raise OutputsDiffer(fault + self._about_changes())
             del got, alive
+            self._require_the_same_writes()
             self._warn_of_weak_spots()
             self._check_again("On its second call", _NANS)
             self._check_on_other_values()
@@ -130,16 +133,30 @@ class Check:
 
     def _find_written_inputs(self) -> None:
         """Those that base changes, unless it returns them: new may then return another array."""
+        silent, in_place = [], []
         for call in (self._new, self._base):
             outputs, _ = self._first_outputs(call, None)
-            self._changed[call] |= {copy.name for copy in call.copies if copy.has_changed()}
-            self._uses_result &= outputs.get("output", ...) is not None
+            written = [copy for copy in call.copies if copy.has_changed()]
+            self._changed[call] |= {copy.name for copy in written}
+            silent.append(outputs.get("output", ...) is None)
+            in_place.append(self._returned[call] <= {address_of(c.argument) for c in written})
+        # One may return nothing, where the other returns just the inputs that it wrote to.
+        self._uses_result = not (any(silent) and all(in_place))
         returned = self._returned[self._base] if self._uses_result else ()
         self._written = {
             copy.name
             for copy in self._base.copies
             if copy.name in self._changed[self._base] and address_of(copy.argument) not in returned
         }
+
+    def _require_the_same_writes(self) -> None:
+        """An update can be so small beside its array that skipping it is within the tolerance."""
+        for copy in self._new.copies:
+            counts = (
+                copy.name in self._written or address_of(copy.argument) in self._returned[self._new]
+            )
+            if counts and copy.name in self._changed[self._base] - self._changed[self._new]:
+                raise OutputsDiffer(f"Base updates {copy.name}, and new leaves it as it was.")
 
     def _first_outputs(self, call: Call, byte: int | None) -> tuple[Outputs, Any]:
         """Also finds which of the arrays that both functions reach this one changes."""
@@ -175,10 +192,24 @@ class Check:
             if self._fault(wanted, wanted):
                 why = "gives NaN for"
             elif self._fault(wanted, self._first):
-                when = "It is right on the inputs as given, but not on other values, as a cached "
-                when += "answer would be"
-                return self._judge(when, self._call(self._new, _NANS, values), wanted)
+                return self._judge_other_values(values, wanted)
         self._warn(f"Base {why} other values of the inputs, so only the given ones were checked.")
+
+    def _judge_other_values(self, values: Any, wanted: Outputs) -> None:
+        got, when = self._call(self._new, _NANS, values), "It is right on the inputs as given"
+        if not (fault := self._fault(got, wanted)):
+            return
+        if not self._fault(got, self._first):
+            return self._judge(f"{when}, but gives that same answer for other values", got, wanted)
+        _restore(self._base.copies)
+        varied = (copy.argument for copy in self._base.copies if copy.name in self._varied)
+        has_ties = any(part is not None and "int" in type_name(part) for part in wanted.values())
+        if values is _squeezed and not has_ties and not any(map(_looks_constrained, varied)):
+            remedy = "If it rightly relies on an array's values, close over that array"
+            return self._judge(f"{when}, but not on other values. {remedy}", got, wanted)
+        self._warn(
+            f"{when}, but not on other values, which may be ones that it need not handle. {fault}"
+        )
 
     def _judge(self, when: str, got: Outputs, wanted: Outputs) -> None:
         if (fault := self._fault(got, wanted)) and not self._base_moves:
@@ -219,6 +250,8 @@ class Check:
                 f"The {place} is a {type(part).__name__}, a subclass of Tensor. If it does its "
                 "work only when it is read, that work is not timed."
             )
+        if isinstance(part, str) and place != "output":
+            return np.frombuffer(part.encode(), np.uint8)
         if part is None or (is_array(part) and not isinstance(part, np.ndarray)):
             return part
         array = to_host(part)
@@ -235,7 +268,10 @@ class Check:
         }
 
     def _fault(self, got: Outputs, wanted: Outputs) -> str:
-        if lone := [place for place in got.keys() ^ wanted.keys() if place.startswith(WEIGHTS)]:
+        lone = [place for place in got.keys() ^ wanted.keys() if place.startswith(WEIGHTS)]
+        if lone and all(place in wanted for place in lone):
+            return f"Base works out the {min(lone)}, and new does not."
+        if lone:
             self._warn(
                 f"The gradients of {counted(len(lone), 'weight')} that only one function uses "
                 "were not compared. To compare them, pass the weights in inputs."
@@ -246,8 +282,17 @@ class Check:
         ]
         if shapes[0] != shapes[1]:
             return f"The outputs have different shapes: {shapes[0]} and {shapes[1]}."
-        places = (place for place, shape in shapes[0].items() if shape is not None)
-        return next(filter(None, (self._tolerance.fault(p, got[p], wanted[p]) for p in places)), "")
+        places = [place for place, shape in shapes[0].items() if shape is not None]
+        gradients = [place for place in places if place.startswith("gradient")]
+        kin = functools.cache(lambda: max(scales_of(wanted[place])[1] for place in gradients))
+        for place in places:
+            scale = kin if place in gradients else float
+            if fault := self._tolerance.fault(place, got[place], wanted[place], scale):
+                is_input = place in self._written
+                return (
+                    fault + " If base uses that input as scratch space, close over it." * is_input
+                )
+        return ""
 
     def _about_changes(self) -> str:
         names = sorted(self._changed[self._new] - self._changed[self._base])
@@ -274,10 +319,8 @@ class Check:
         with self._device.use():
             try:
                 yield
-            except OutputsDiffer:
-                _restore(self._shared)  # A wrong function does not get to keep the user's data.
-                raise
-            _restore(self._base.copies + self._new.copies + self._shared)
+            finally:  # A function that is wrong, or raises, must not spoil the user's arrays.
+                _restore(self._base.copies + self._new.copies + self._shared)
 
     def _warn(self, text: str) -> None:
         if text not in self.warnings:
@@ -299,6 +342,20 @@ def _may_vary(copy: Copy) -> bool:
     if not re.fullmatch(r"b?float(16|32|64)|complex\d+", type_name(copy.original)):
         return False
     return set(np.unique(sizes_sampled(copy.original))) != {0, 1}
+
+
+def _looks_constrained(x: Any) -> bool:
+    """Whether it holds labels, probabilities or unit vectors, going by its first row and column."""
+    rows = (
+        [x[(0,) * (x.ndim - 1)], x[(slice(None), *[0] * (x.ndim - 1))]]
+        if x.ndim and 0 not in x.shape
+        else []
+    )
+    for row in (host_values(row).astype(complex) for row in rows):
+        is_whole = (row == row.round()).all() and (row != row[0]).any()
+        if is_whole or np.isclose([row.sum(), np.linalg.norm(row)], 1, atol=0.01).any():
+            return True
+    return False
 
 
 def _squeezed(x: Any) -> Any:

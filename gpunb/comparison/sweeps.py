@@ -207,10 +207,8 @@ def _run_point(
     def attempt(tool: Callable[..., Any], *names: str, **more: Any) -> Any:
         try:
             return tool(*(contenders[name] for name in names), **timing, **options, **more)
-        except CheckFailed as fault:
+        except (CheckFailed, InputError) as fault:
             raise type(fault)(f"{names[-1]} at {point}: {fault}") from None
-        except InputError:
-            raise
         except Exception as error:
             timing["device"].synchronize()  # This raises if the error has spoilt the context.
             return _without_locals(error)

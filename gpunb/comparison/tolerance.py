@@ -2,13 +2,20 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpunb.cuda.differences import Bounds, Differences, differences, sizes_sampled, type_name
-from gpunb.device.arrays import to_host
+from gpunb.cuda.differences import (
+    Bounds,
+    Differences,
+    differences,
+    host_values,
+    sizes_sampled,
+    type_name,
+)
 from gpunb.errors import real_number
 
 
@@ -36,6 +43,7 @@ _DOUBLE = _Allowance(RTOL, 1e-10, RTOL)
 _NARROW = {"float16": _roundings(2**-10), "bfloat16": _roundings(2**-7)}
 _EIGHT_BITS = _Allowance(2**-2, 2**-4, 2**-5)
 _FLOAT16_STEP = 2**-24  # between its smallest values
+_RARE, _STRAY = 1000, 3  # One value in so many may have so many times the error.
 _MOST_SPREAD = 32
 
 
@@ -55,8 +63,12 @@ class Tolerance:
     def is_explicit(self) -> bool:
         return any(not isinstance(value, _Unset | None) for value in vars(self).values())
 
-    def fault(self, name: str, got: Any, wanted: Any) -> str:
-        """Nothing if `got` is close enough. Otherwise a few sentences on how it is not."""
+    def fault(self, name: str, got: Any, wanted: Any, kin: Callable[[], float] = float) -> str:
+        """Nothing if `got` is close enough. Otherwise a few sentences on how it is not.
+
+        `kin` gives the scale of the arrays that were worked out with it. Beside that, a gradient
+        that ought to be zero is only rounding noise.
+        """
         if self.is_explicit:
             rtol = RTOL if self.rtol is None else self.rtol
             bounds, most_mean = Bounds(rtol, ATOL if self.atol is None else self.atol), math.inf
@@ -66,7 +78,7 @@ class Tolerance:
                 "that type, or say how much precision may be lost, with rtol and atol."
             )
         else:
-            allowed, (typical, scale) = _allowance(got, wanted), _scales_of(wanted)
+            allowed, (typical, scale) = _allowance(got, wanted), scales_of(wanted)
             least = _FLOAT16_STEP if type_name(wanted) == "float16" else ATOL
             atol = max(least, allowed.absolute * scale)
             bounds = Bounds(allowed.relative, atol, least, max(typical, least))
@@ -74,6 +86,15 @@ class Tolerance:
         found = differences(got, wanted, bounds)
         if not found.wrong and found.mean <= most_mean:
             return ""
+        if not self.is_explicit:
+            # Among thousands of values, a few always stray further.
+            is_rare = found.mean <= most_mean and found.wrong * _RARE <= math.prod(got.shape)
+            wider = Bounds(_STRAY * bounds.rtol, _STRAY * bounds.atol)
+            if is_rare and not differences(got, wanted, wider).wrong:
+                return ""
+            noise = allowed.absolute * kin()
+            if 4 * scale < noise and found.largest <= noise:
+                return ""
         return _described(name, got, wanted, found, bounds, most_mean)
 
     def admits_zeros(self, wanted: Any) -> bool:
@@ -84,7 +105,7 @@ class Tolerance:
         return not differences(wanted * 0, wanted, Bounds(0, atol)).wrong
 
 
-def _scales_of(array: Any) -> tuple[float, float]:
+def scales_of(array: Any) -> tuple[float, float]:
     """The size of an ordinary value, and that of the terms from which the values were summed.
 
     Both lean on the lower quartile, so that a mask's -1e30 or one huge value loosens little.
@@ -119,15 +140,15 @@ def _described(
 ) -> str:
     def at(place: int) -> str:
         index = tuple(map(int, np.unravel_index(place, tuple(got.shape))))
-        base, new = (to_host(each.reshape(-1)[place : place + 1])[0] for each in (wanted, got))
+        base, new = (host_values(each.reshape(-1)[place : place + 1])[0] for each in (wanted, got))
         return f"at {index}, base gives {base!s} and new {new!s}"
 
     size = math.prod(got.shape)
     how = f"{found.wrong:,} of {size:,} values of the {name} differ; {at(found.first or 0)}."
     if not found.wrong:
         how = (
-            f"The {size:,} values of the {name} differ by {found.mean:.2g} of their size on "
-            f"average, and rounding explains only {most_mean:.2g}."
+            f"The {size:,} values of the {name} differ by {found.mean:.3g} of their size on "
+            f"average, and rounding explains only {most_mean:.3g}."
         )
     elsewhere = f" ({at(found.worst)})" if found.worst not in (None, found.first) else ""
     sizes = (

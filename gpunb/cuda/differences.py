@@ -83,6 +83,13 @@ def copy_of(array: Any) -> Any:
     return array.copy(order="C")
 
 
+def host_values(array: Any) -> np.ndarray:
+    """By way of a copy, since a tensor that NumPy has viewed can never be resized again."""
+    return to_host(
+        array.detach().clone().resolve_conj().resolve_neg() if is_tensor(array) else array
+    )
+
+
 def copy_into(target: Any, source: Any) -> None:
     if is_tensor(target):
         with sys.modules["torch"].inference_mode(target.is_inference()):
@@ -113,7 +120,7 @@ def sizes_sampled(array: Any) -> np.ndarray:
     size = math.prod(array.shape)
     step = -(-size // _SAMPLE_SIZE) | 1  # An even step could keep to a few columns.
     if not _share_a_card(array, array) or not size:
-        return np.abs(to_host(array.reshape(-1)[::step]).astype(complex))
+        return np.abs(host_values(array.reshape(-1)[::step]).astype(complex))
     array, count = _readable(array), -(-size // step)
     with _card_at_rest(array) as cupy:
         sizes = cupy.empty(count, np.float64)
@@ -153,8 +160,8 @@ def _in_chunks(a: Any, b: Any) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
     for start in range(0, len(a), _HOST_CHUNK):
         yield (
             start,
-            to_host(a[start : start + _HOST_CHUNK]),
-            to_host(b[start : start + _HOST_CHUNK]),
+            host_values(a[start : start + _HOST_CHUNK]),
+            host_values(b[start : start + _HOST_CHUNK]),
         )
 
 

@@ -5,8 +5,9 @@ import functools
 import inspect
 import numbers
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from copy import copy as shallow_copy
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,9 @@ class Copy:
     original: Any  # in the form of `memory`
 
     def has_changed(self) -> bool:
-        return not are_identical(self.memory, self.original)
+        """An array that was resized, as an `out=` may be, cannot be put back, and stays."""
+        is_alike = self.memory.shape == self.original.shape
+        return is_alike and not are_identical(self.memory, self.original)
 
     def restore(self) -> None:
         copy_into(self.memory, self.original)
@@ -87,7 +90,9 @@ class Call:
         """The gradients of all the inputs that track one, and of the other leaves, by name."""
         torch = sys.modules["torch"]
         found = dict(zip(map(id, self.leaves), gradients, strict=True))
-        leaves = {f"{WEIGHTS} {tuple(leaf.shape)} at {id(leaf):#x}": leaf for leaf in self.leaves}
+        leaves = {
+            f"{WEIGHTS} of shape {tuple(leaf.shape)} (id {id(leaf)})": leaf for leaf in self.leaves
+        }
         inputs = {f"gradient of {copy.name}": copy.argument for copy in self.copies}
         given = set(map(id, inputs.values()))
         return {
@@ -97,10 +102,19 @@ class Call:
         }
 
     def _copied(self, name: str, value: Any) -> Any:
-        if type(value) is dict:
-            return {key: self._copied(f"{name}[{key!r}]", item) for key, item in value.items()}
-        if type(value) in (list, tuple):
-            return type(value)(self._copied(f"{name}[{n}]", item) for n, item in enumerate(value))
+        if isinstance(value, tuple):
+            items = [self._copied(f"{name}[{n}]", item) for n, item in enumerate(value)]
+            return getattr(type(value), "_make", type(value))(items)
+        if isinstance(value, MutableMapping | list):
+            container = shallow_copy(value)
+            for key, item in enumerate(value) if isinstance(value, list) else value.items():
+                container[key] = self._copied(f"{name}[{key!r}]", item)
+            return container
+        if _is_record(value):
+            record = shallow_copy(value)
+            for key, item in _fields_of(value).items():
+                object.__setattr__(record, key, self._copied(f"{name}.{key}", item))
+            return record
         if not is_array(value):
             return value
         if id(value) not in self._copies:  # An array that is passed twice stays one array.
@@ -139,14 +153,27 @@ def restoring(calls: Sequence[Call], setup: Work | None) -> Work | None:
 
 def parts_of(result: Any, place: str = "output") -> Iterator[tuple[str, Any]]:
     """What a result holds, through its tuples, lists and dicts, each with its place."""
-    if dataclasses.is_dataclass(result) and not isinstance(result, type | Mapping):
-        result = vars(result)
+    if _is_record(result) and not isinstance(result, Mapping):
+        result = _fields_of(result)
     is_numbers = isinstance(result, list) and all(isinstance(x, numbers.Number) for x in result)
     if isinstance(result, Mapping | tuple | list) and not is_numbers:
         for key, item in result.items() if isinstance(result, Mapping) else enumerate(result):
             yield from parts_of(item, f"{place}[{key!r}]")
+    elif isinstance(result, np.ma.MaskedArray):
+        yield from [(place, result.filled(0)), (f"mask of the {place}", np.ma.getmaskarray(result))]
     else:
         yield place, result
+
+
+def _is_record(value: Any) -> bool:
+    is_instance = dataclasses.is_dataclass(value) and not isinstance(value, type)
+    return is_instance or isinstance(value, SimpleNamespace)
+
+
+def _fields_of(record: Any) -> dict[str, Any]:
+    if isinstance(record, SimpleNamespace):
+        return vars(record)
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
 
 
 def _require_arguments(name: str, fn: Any, inputs: Sequence[Any] | None) -> None:
@@ -171,6 +198,8 @@ def _copy_with_strides(name: str, array: Any) -> Copy:
         span = array_span.as_strided((last + 1 if array.numel() else 0,), (1,))
         memory = span.clone()
         argument = memory.as_strided(array.shape, strides).detach()
+        if array.is_leaf and array.grad is not None:  # An optimiser's step reads it.
+            argument.grad = array.grad.clone()
         return Copy(name, argument.requires_grad_(array.requires_grad), memory, span)
     is_plain = type(array).__name__ == "ndarray" and array.size
     if not is_plain or array.flags.c_contiguous or array.flags.f_contiguous or min(strides) < 0:
@@ -197,9 +226,11 @@ def _leaves_of(outputs: list[Any]) -> list[Any]:
 
 
 def _weights_for(output: Any) -> Any:
-    """The gradient that flows in. With all ones, a softmax's would be zero, right or wrong."""
+    """The gradient that flows in. Ones would hide a backward pass that ignores it."""
     torch = sys.modules["torch"]
     if not output.ndim:
-        return torch.ones_like(output)
+        return torch.full_like(output, 0.75)
     generator = torch.Generator(output.device).manual_seed(0)
-    return torch.randn(output.shape, generator=generator, device=output.device).to(output.dtype)
+    kind = torch.complex64 if output.is_complex() else torch.float32
+    noise = torch.randn(output.shape, generator=generator, device=output.device, dtype=kind)
+    return noise.to(output.dtype)

@@ -1,5 +1,7 @@
 """The check of outputs: wrong code fails it, and right code passes."""
 
+import collections
+import dataclasses
 import itertools
 import types
 
@@ -264,6 +266,7 @@ def test_backward_checks_and_times_every_gradient(torch, device, checked):
     for new, fault in [
         (lambda x: by_hand(x.detach()), r"gradient of inputs\[0\]"),
         (doubled, "gradient of the weights"),
+        (lambda x: by_hand(x, layer.weight.detach()), "and new does not"),
         (lambda x: by_hand(x).detach(), "has a gradient"),
     ]:
         with pytest.raises(gpunb.CheckFailed, match=fault):
@@ -279,3 +282,86 @@ def test_a_tensor_keeps_its_strides_and_is_restored(torch, checked):
         strides = view.stride()
         checked(lambda v: v * 2, lambda v, s=strides: v * (2 * (v.stride() == s)), inputs=[view])
     checked(lambda v: v * 2, lambda v: v.mul_(2), inputs=(x[:, ::2],))
+
+
+def test_a_function_that_raises_does_not_spoil_the_array_for_the_next(normal, xp, device):
+    x = normal(99)
+
+    def broken():
+        x.fill(0)
+        raise OSError
+
+    case = {"base": lambda: xp.maximum(x, 0), "broken": broken, "wrong": lambda: x * 7}
+    with pytest.raises(gpunb.CheckFailed, match="wrong at"):
+        gpunb.sweep(lambda: case, baseline="base", check=True, device=device, max_time=0.01)
+
+
+def test_arrays_are_copied_out_of_any_plain_container(xp, device):
+    x = xp.ones(3)
+    pair = collections.namedtuple("pair", "a")(x)
+    frozen = dataclasses.make_dataclass("frozen", ["a"], frozen=True, slots=True)(x)
+    for held in (pair, frozen, types.SimpleNamespace(a=x), collections.OrderedDict(a=x)):
+
+        def double(held):
+            (held["a"] if isinstance(held, dict) else held.a).__imul__(2)
+
+        gpunb.measure(double, inputs=[held], device=device, max_time=0.002)
+    assert x.tolist() == [1, 1, 1]
+
+
+def test_returning_nothing_passes_only_for_work_in_place(normal):
+    def silent(x):
+        x *= 2
+
+    assert not difference(lambda x: x.__imul__(2), silent, inputs=[normal(9)])
+    assert difference(lambda x: x.__imul__(2) * 5, silent, inputs=[normal(9)])
+
+
+def test_skipping_a_tiny_update_does_not_pass(xp):
+    fault = difference(lambda p: p.__isub__(1e-6), lambda p: p, inputs=[xp.ones(9, "float32")])
+    assert "leaves it as it was" in fault
+
+
+def test_masks_and_text_are_compared():
+    x = np.ma.masked_invalid([1.0, np.nan, 0.0])
+    assert not difference(lambda: {"x": x, "unit": "m"}, lambda: {"x": x * 1, "unit": "m"})
+    assert "mask of the output" in difference(lambda: x, lambda: np.ma.masked_equal(x, 0))
+    assert difference(lambda: (x, "m"), lambda: (x, "s"))
+
+
+def test_a_kernel_may_rely_on_unit_length_but_not_on_luck(xp, normal, checked):
+    x = normal(5, 50)
+    unit = x / xp.sqrt((x * x).sum(1, keepdims=True))
+    cosines = lambda x: x @ x.T / xp.outer(*[xp.sqrt((x * x).sum(1))] * 2)  # noqa: E731
+    assert "need not handle" in checked(cosines, lambda x: x @ x.T, inputs=(unit,))
+    with pytest.raises(gpunb.CheckFailed, match="not on other values"):
+        checked(lambda x: x * x, lambda x: x + 0, inputs=(xp.ones(9),))
+
+
+def test_a_few_values_may_stray_a_little_further(xp):
+    x = xp.ones(5000, "float32")
+    for count, error, passes in [(5, 2e-4, True), (6, 2e-4, False), (1, 3e-4, False)]:
+        off = x + np.float32(error) * (xp.arange(5000) < count)
+        assert (not difference(lambda: x, lambda off=off: off)) == passes
+
+
+def test_a_gradient_that_ought_to_be_zero_is_noise(torch):
+    def centred(x, bias):
+        return x + bias - (x + bias).mean(0)
+
+    def by_sums(x, bias):
+        return (y := x + bias) - y.sum(0) / len(y)
+
+    inputs = torch.randn(300, 8), torch.randn(8)
+    assert not difference(
+        centred, lambda x, b: by_sums(x * 3, b * 3) / 3, inputs=inputs, backward=True
+    )
+    assert difference(
+        centred, lambda x, b: by_sums(x, b) + b - b.detach(), inputs=inputs, backward=True
+    )
+
+
+def test_a_tensor_can_still_be_resized(torch, checked):
+    x, out = torch.ones(5), torch.empty(0)
+    checked(lambda: torch.add(x, x, out=out), lambda: torch.mul(x, 2, out=out))
+    assert x.resize_(99).shape == (99,)

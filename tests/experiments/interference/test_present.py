@@ -136,8 +136,9 @@ def recorded():
 
 
 def part_of(record, *kept, change=lambda entry: entry):
-    """The run as it would be with only those experiments and zoos switched on."""
+    """The run as it would be with only those experiments and zoos switched on, and no own pair."""
     wanted = {None, *kept}
+    record = record | {"results": [e for e in record["results"] if e["name"][:4] != "own_"]}
     results = [
         e for e in record["results"] if e["axes"].get("study", e["axes"].get("zoo")) in wanted
     ]
@@ -165,23 +166,23 @@ def shown(*records):
 
 
 def test_each_effect_is_read_from_a_real_cards_samples(recorded):
-    ((_, table), _) = Presenter(Runs([recorded])).tables(9)
+    ((_, table), *_) = Presenter(Runs([recorded])).tables(9)
     assert table["study"].tolist() == list(designs.DESIGNS)
     assert set(table["shown"]) == {"yes"} and not table["reading"].str.contains("nan").any()
 
 
 def test_any_choice_of_parts_and_any_mix_of_runs_is_presented(recorded):
     trial, one, two = (part_of(recorded, *kept) for kept in (["held-out"], ["l1"], ["l1", "issue"]))
-    assert shown(trial) == ("11.2%", 2, 1)
+    assert shown(trial) == ("11.1%", 2, 1)
     assert shown(one) == ("1 of 1", 1, 1)
     assert shown(two, one | {"run_id": "another"}) == ("2 of 2", 2, 2)
-    assert shown(trial, one, part_of(recorded), recorded | {"results": []}) == ("11.2%", 3, 2)
+    assert shown(trial, one, part_of(recorded), recorded | {"results": []}) == ("11.1%", 3, 2)
     assert shown(recorded | {"results": []}) == ("", 0, 0)  # as on a CPU
 
 
 def test_a_cell_that_ran_twice_counts_once(recorded):
     once = part_of(recorded, "bandwidth", "held-out")
-    assert shown(once | {"results": once["results"] * 2}) == shown(once) == ("11.2%", 3, 2)
+    assert shown(once | {"results": once["results"] * 2}) == shown(once) == ("11.1%", 3, 2)
 
 
 def test_runs_in_which_nothing_could_be_measured_are_presented(recorded):
@@ -206,7 +207,7 @@ def test_one_summary_works_out_each_figure_once(recorded, monkeypatch):
     monkeypatch.setattr(scoring, "profiles_in", counting("zoo", scoring.profiles_in))
     first = part_of(recorded, "scheduler", "held-out") | {"run_id": "seen by no other test"}
     second = part_of(recorded, "scheduler") | {"run_id": "nor this"}
-    assert shown(first, second) == shown(first, second) == ("11.2%", 3, 3)
+    assert shown(first, second) == shown(first, second) == ("11.1%", 3, 3)
     assert sorted(calls) == ["point"] * 4 + ["zoo"]  # The experiment has two points.
 
 
