@@ -64,10 +64,11 @@ def test_the_wheel_holds_what_it_should(wheel, project):
     patterns = ("notebooks/*.ipynb", "parameters/**/*.yaml", "data/recordings/*.npz")
     wanted = {str(file.relative_to(project)) for each in patterns for file in project.glob(each)}
     bundled = {name.removeprefix("gpunb/bundled/") for name in names if "/bundled/" in name}
-    recordings = (
-        f"data/reference/h100/{n.stem}.json.gz" for n in project.glob("notebooks/*.ipynb")
-    )
-    assert bundled == wanted | {name for name in recordings if (project / name).exists()}
+    for notebook in project.glob("notebooks/*.ipynb"):
+        recordings = project.glob(f"data/reference/*/{notebook.stem}.json.gz")
+        wanted |= {str(file.relative_to(project)) for file in recordings}
+    assert bundled == wanted
+    assert "data/reference/h200/comparison_quality.json.gz" in bundled
     assert "data/reference/h100/scheduling.json.gz" in bundled
     assert any(name.endswith("licenses/LICENSE") for name in names)
     assert {name.partition("/")[0].partition("-")[0] for name in names} == {"gpunb"}

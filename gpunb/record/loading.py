@@ -304,7 +304,7 @@ def files_in(place: Path) -> Iterator[Path]:
 
 
 def recording_of(experiment: str) -> Recording:
-    """Load the H100 run that gpunb bundles for an experiment which needs a GPU.
+    """Load the run that gpunb bundles for an experiment which needs a GPU.
 
     Args:
         experiment: Its name, such as "scheduling".
@@ -316,8 +316,8 @@ def recording_of(experiment: str) -> Recording:
     Example:
         >>> gpunb.recording_of("scheduling").runs.names()
     """
-    path = bundled(f"data/reference/h100/{experiment}.json.gz")
-    if not path.exists():
+    paths = (card / f"{experiment}.json.gz" for card in sorted(bundled("data/reference").glob("*")))
+    if not (path := next(filter(Path.exists, paths), None)):
         return Recording(Runs([]), "> **This needs a GPU,** and gpunb holds no recorded run of it.")
     (record,) = load_runs(path).records
     origin = f"{record['device']['name']} on {record['started'][:10]}, run {record['run_id']}"

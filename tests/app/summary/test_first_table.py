@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import gpunb
@@ -14,10 +15,10 @@ def timed(name, seconds):
 
 
 def test_each_experiment_of_the_reference_stands_beside_a_peer(project):
-    runs = gpunb.load_runs(project / "data/reference/h100", lean=True)
-    ((title, table),) = first_tables(runs)
-    rows = table.set_index("experiment")
-    assert title == "GPU: NVIDIA H100 80GB HBM3"
+    runs = gpunb.load_runs(project / "data/reference", lean=True)
+    tables = dict(first_tables(runs))
+    assert list(tables) == ["GPU: NVIDIA H100 80GB HBM3", "GPU: NVIDIA H200"]
+    rows = pd.concat(tables).drop_duplicates("experiment", keep="last").set_index("experiment")
     assert rows["result"].str.endswith("passed").all()
     peers = {
         "boosting": "Py-Boost",
