@@ -3,7 +3,6 @@
 The notebook has its own copy of each function in `PEERS`, and a test keeps the two the same.
 """
 
-import importlib.util
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from gpunb.device import Device
 from gpunb.device.arrays import to_card, to_host
-from gpunb.device.selection import pytorch_has_gpu
+from gpunb.device.peers import can_import, pytorch_has_gpu
 from gpunb.experiments.retrieval.arguments import blocks_of, unit_rows
 from gpunb.experiments.retrieval.corpus import Corpus
 
@@ -34,11 +33,11 @@ PeerMaker = Callable[[Task], dict[str, Search]]
 
 
 def has_pytorch(device: Device) -> bool:
-    return pytorch_has_gpu() if device.is_gpu else bool(importlib.util.find_spec("torch"))
+    return pytorch_has_gpu() if device.is_gpu else can_import("PyTorch", "torch")
 
 
 def has_faiss(device: Device) -> bool:
-    if not importlib.util.find_spec("faiss"):
+    if not can_import("FAISS", "faiss"):
         return False
     import faiss
 

@@ -10,6 +10,7 @@ import pandas as pd
 from gpunb.device import Device, resolve_device
 from gpunb.device.arrays import to_card, to_host
 from gpunb.device.memory import count_gpu_allocations, free_bytes
+from gpunb.device.peers import skipping
 from gpunb.display import byte_size, counted
 from gpunb.errors import InputError, real_number, whole_number
 from gpunb.experiments.retrieval.arguments import unit_rows
@@ -142,7 +143,8 @@ class Benchmark:
 
         Each takes a task, with the fields vectors, ages, importances, weights, decay, k and device.
         It returns searches by name. A search takes one float32 query of unit length, and returns
-        NumPy arrays of the best ids and their scores.
+        NumPy arrays of the best ids and their scores. A function that fails, or a search that fails
+        on the first query, is skipped with a note.
         """
         self.contenders = {OURS: self._ours(0), with_hops(self.hops): self._ours(self.hops)}
         self._makers: list[PeerMaker] = []
@@ -150,7 +152,9 @@ class Benchmark:
             return
         task = task_of(self.corpus, self.index.device, self.k, self.decay)
         for make in makers:
-            searches = make(task)
+            searches: Mapping[str, Search] = {}
+            with skipping(getattr(make, "__name__", "A peer")):
+                searches = make(task)
             if not isinstance(searches, Mapping):
                 raise InputError('Return peers by name, as in `return {"mine": search}`.')
             for name in searches:
@@ -159,8 +163,11 @@ class Benchmark:
                         f"A peer cannot be called {name!r}. Choose a name that no other peer has, "
                         f"and that does not begin with {OURS!r}."
                     )
-            self.contenders |= searches
-            self._makers += [make] if searches else []
+            for name, search in searches.items():
+                with skipping(name):
+                    search(self.queries[0])
+                    self.contenders[name] = search
+            self._makers += [make] if searches.keys() & self.contenders.keys() else []
 
     def definitions(self) -> pd.DataFrame:
         """The source of the functions that made the peers, and whether each was `edited`."""

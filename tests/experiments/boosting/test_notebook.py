@@ -17,7 +17,7 @@ from gpunb.experiments.boosting import (
     study,
 )
 from gpunb.experiments.boosting.settings import CONVERGED, SKETCHES
-from gpunb.experiments.boosting.study.contenders import fit_estimator
+from gpunb.experiments.boosting.study.contenders import Contender, fit_estimator
 from gpunb.experiments.boosting.study.workload import Workload
 
 OPTIONS = {"sketch": "proj", "sketch_outputs": 2, "n_estimators": 2, "device": "cpu"}
@@ -158,3 +158,20 @@ def test_the_record_follows_an_added_sketch_and_an_edited_fit(cells, live_kernel
     assert "curves" not in runs.names()  # The edit also dropped the validation rows.
     reading = "print(present.reading(fits, choice, constant_loss, protocol))"
     assert "`topk` reached" in live_kernel.run(reading)
+
+
+def test_a_peer_that_fails_to_fit_is_skipped(cells, make_task, monkeypatch, stand_in, capsys):
+    def prepare(workload, options):
+        raise RuntimeError("it needs an older CuPy")
+
+    monkeypatch.setattr(study, "peers", lambda device: [Contender("Py-Boost", prepare, True)])
+    data = Dataset(*make_task("regression", 100, 4, 3)[1:], [], [])
+    names = {"study": study, "present": present, "Markdown": str, "display": repr}
+    names["SketchBoostRegressor"] = SketchBoostRegressor
+    exec(cells["parameters"], names)
+    names |= {"workload": Workload("mine", "none", "regression", data, data), "methods": [OPTIONS]}
+    names["run"] = gpunb.start_run("boosting", parameters={}, device="cpu")
+    for cell in ("definition", "fit", "peer"):
+        exec(cells[cell], names)
+    assert names["fits"]["library"].tolist() == ["gpunb"]
+    assert "Py-Boost is skipped, as it cannot run here: RuntimeError" in capsys.readouterr().out

@@ -263,3 +263,17 @@ def test_every_preset_is_a_workload(project, workload):
 def test_a_bad_workload_is_refused(workload, changes, message):
     with pytest.raises(ValueError, match=message):
         workload(**changes)
+
+
+def test_peers_that_fail_are_skipped_and_leave_no_rows(workload, stand_in, capsys):
+    stand_in("torch", "def from_dlpack(array): raise RuntimeError('no kernel image')")
+    stand_in("faiss", "")  # It fails at its first search.
+    study = Study(workload(back_to_back=5), "cpu")
+    run = gpunb.start_run("retrieval_realtime", parameters={}, device="cpu")
+    study.pace(run)
+    study.race(run)
+    for name in ("queries", "memory", "answers", "back_to_back", "raced_answers"):
+        assert set(run.table(name)["contender"]) == {"gpunb"}
+    notes = capsys.readouterr().out
+    assert "PyTorch is skipped, as it cannot run here: RuntimeError: no kernel image" in notes
+    assert "FAISS, folded weights is skipped" in notes

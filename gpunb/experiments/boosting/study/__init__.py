@@ -1,5 +1,6 @@
 """What the boosting notebook measures: sketches, and timed fits of gpunb and Py-Boost."""
 
+from gpunb.device.peers import skipping
 from gpunb.experiments.boosting.study.contenders import ENGINE, engine, peers, sketches_in
 from gpunb.experiments.boosting.study.sketching import sample_gradients, score_sketches
 from gpunb.experiments.boosting.study.trial import (

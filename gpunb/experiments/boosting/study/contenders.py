@@ -1,7 +1,6 @@
 """gpunb's engine and Py-Boost, behind one interface. Options have the estimators' names."""
 
 import contextlib
-import importlib.util
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpunb.device import resolve_device
+from gpunb.device.peers import can_import, skipping
 from gpunb.errors import InputError
 from gpunb.experiments.boosting.data.dataset import MULTICLASS, MULTILABEL, REGRESSION, Dataset
 from gpunb.experiments.boosting.estimators import SketchBoostClassifier, SketchBoostRegressor
@@ -87,10 +87,11 @@ ENGINE = engine(fit_estimator)
 
 
 def peers(device: str) -> list[Contender]:
-    """The other libraries that can run on `device`: Py-Boost, if it is installed and has a GPU."""
-    if not (resolve_device(device).is_gpu and importlib.util.find_spec("py_boost")):
-        return []
-    return [Contender(f"Py-Boost {metadata.version('py-boost')}", _prepare_py_boost, True)]
+    """The other libraries that can run on `device`: Py-Boost, if it loads and has a GPU."""
+    if resolve_device(device).is_gpu and can_import("Py-Boost", "py_boost"):
+        with skipping("Py-Boost"):
+            return [Contender(f"Py-Boost {metadata.version('py-boost')}", _prepare_py_boost, True)]
+    return []
 
 
 def _prepare_py_boost(workload: Workload, options: Options) -> Callable[[], Fitted]:

@@ -79,7 +79,12 @@ class Peer(Contender):
     folds_weights = False
     bytes_per_score = 12  # while it searches a batch
 
+    @classmethod
+    def name_on(cls, device: Device) -> str:
+        return cls.name
+
     def __init__(self, data: LoopData) -> None:
+        self.name = self.name_on(data.device)
         self._n, self._k, self._decay = data.n, data.k, data.decay
         self._xp = data.device.xp
         matrix = self._xp.empty((data.n, data.dim), np.float32)
@@ -130,9 +135,9 @@ class Peer(Contender):
 class Arrays(Peer):
     bytes_per_score = 44  # CuPy sorts them all.
 
-    def __init__(self, data: LoopData) -> None:
-        self.name = "CuPy" if data.device.is_gpu else "NumPy"
-        super().__init__(data)
+    @classmethod
+    def name_on(cls, device: Device) -> str:
+        return "CuPy" if device.is_gpu else "NumPy"
 
     def _best(self, queries: np.ndarray, matrix: Any, logs: Any, now: float, k: int) -> Any:
         xp = self._xp

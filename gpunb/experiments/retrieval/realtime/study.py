@@ -12,6 +12,7 @@ import pandas as pd
 from gpunb.device import Device, resolve_device
 from gpunb.device.arrays import to_host
 from gpunb.device.memory import MemoryEstimate, release_memory
+from gpunb.device.peers import skipping
 from gpunb.experiments.retrieval.definitions import definitions
 from gpunb.experiments.retrieval.index import MemoryIndex
 from gpunb.experiments.retrieval.realtime import checking, loop
@@ -76,7 +77,8 @@ class Study:
                     continue
                 plain = point._replace(graph="no graph", hops=0)
                 for peer in self._peers:
-                    self._loop(run, paced_loop, peer(data), data, plain)
+                    with skipping(peer.name_on(self.device)):
+                        self._loop(run, paced_loop, peer(data), data, plain)
                     release_memory(self.device)
         run.add("definitions", definitions([paced_loop], [loop.paced_loop]))
 
@@ -97,6 +99,8 @@ class Study:
         is_ours = isinstance(contender, Ours)
         seconds = self.workload.seconds if is_ours else self.workload.peer_seconds
         trace = loop.drive(contender, data, point, seconds, paced_loop)
+        # Judged before anything is recorded, so that a peer that fails leaves no rows behind.
+        answers = checking.judge(contender, data, trace.answers)
         axes = self._axes(data) | point._asdict() | {"contender": contender.name}
         schedule = {"rate": self.workload.rate, "budget": self.workload.budget(data.n)}
         run.add("queries", trace.queries, **axes, **schedule)
@@ -104,7 +108,7 @@ class Study:
         walk = math.nan
         if isinstance(contender, Ours):
             walk = checking.walk_is_right(contender, data, point.hops)
-        run.add("answers", checking.judge(contender, data, trace.answers).assign(walk=walk), **axes)
+        run.add("answers", answers.assign(walk=walk), **axes)
 
     def _time_empty_kernel(self, run: Run, data: LoopData) -> None:
         points = {(p.wait, p.keepalive): p for p in self.workload.points(data.n)}
@@ -147,7 +151,10 @@ class BackToBack:
         self._answers: dict[tuple[Contender, str], list[checking.Answer]] = {}
         on_host = to_host(data.vectors[: data.n]).astype(np.float32)
         ours = self._timed(Ours.name, BUILD, lambda: Ours(data, vectors=on_host))
-        self._contenders: list[Contender] = [ours, *(peer(data) for peer in peers)]
+        self._contenders: list[Contender] = [ours]
+        for peer in peers:
+            with skipping(peer.name_on(data.device)):
+                self._contenders.append(self._tried(peer(data)))
 
     def run(self) -> None:
         with without_collector():
@@ -171,6 +178,14 @@ class BackToBack:
         for (contender, operation), answers in self._answers.items():
             axes = {"contender": contender.name, "operation": operation}
             yield axes, checking.judge(contender, self._data, answers)
+
+    def _tried(self, peer: Peer) -> Peer:
+        """Each kind of search once, so that a peer cannot fail halfway through the rounds."""
+        data = self._data
+        for scope in data.workload.scopes:
+            peer.search(data.queries[0], 0.0, loop.episodes_asked(data, scope)[0])
+        peer.search_batch(data.queries[np.arange(BATCH) % len(data.queries)], 0.0)
+        return peer
 
     def _search(self, contender: Contender, scope: str) -> None:
         data, operation = self._data, SEARCHES[scope]
