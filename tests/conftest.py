@@ -1,3 +1,4 @@
+import importlib
 import json
 import os
 import signal
@@ -11,7 +12,8 @@ import pytest
 import yaml
 from hypothesis import HealthCheck, settings
 
-from gpunb.device import resolve_device
+from gpunb.cuda.compiler import SM75_VARIABLE
+from gpunb.device import host_memory, peers, resolve_device
 
 settings.register_profile(
     "quick",
@@ -23,6 +25,23 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 os.environ["GPUNB_RAISE_FAULTS"] = "1"  # A summary would otherwise go on, with a note.
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--sm75", action="store_true", help="run gpunb's kernels from their PTX for sm_75 (a T4)"
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--sm75"):
+        if problem := resolve_device().problem:  # Skipped tests would pass for a result.
+            raise pytest.UsageError(f"--sm75 needs a GPU. {problem}")
+        os.environ[SM75_VARIABLE] = "1"
+
+
+def pytest_report_header(config):
+    return ["kernels: PTX for sm_75"] if config.getoption("--sm75") else []
 
 
 def pytest_runtest_setup(item):
@@ -59,6 +78,46 @@ def heeded_interrupts():
 def runs_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("GPUNB_RUNS", str(tmp_path / "runs"))
     return tmp_path / "runs"
+
+
+@pytest.fixture
+def stand_in(tmp_path, monkeypatch):
+    """Installs a module from its source, in place of any real one. No note has been printed yet."""
+    (folder := tmp_path / "stand-ins").mkdir()
+    monkeypatch.syspath_prepend(folder)
+
+    def forget():
+        importlib.invalidate_caches()
+        peers._import_failure.cache_clear()
+        peers._print_once.cache_clear()
+
+    def install(name, source):
+        (folder / f"{name}.py").write_text(source)
+        monkeypatch.setitem(sys.modules, name, None)  # so that it is undone, loaded before or not
+        del sys.modules[name]
+        forget()
+
+    forget()
+    yield install
+    forget()
+
+
+@pytest.fixture
+def cgroup(tmp_path, monkeypatch):
+    """Puts the process in the cgroup `path`, whose hierarchy is `files` by their paths."""
+
+    def enter(files, path="/", version=2, mounted="/"):
+        top, proc = tmp_path / "cgroup", tmp_path / "proc"
+        for name, content in files.items():
+            (top / name).parent.mkdir(parents=True, exist_ok=True)
+            (top / name).write_text(f"{content}\n")
+        line, kind = ("0:", "cgroup2") if version == 2 else ("0::/\n4:memory", "cgroup")
+        proc.mkdir()
+        (proc / "cgroup").write_text(f"{line}:{path}\n")
+        (proc / "mountinfo").write_text(f"9 1 0:3 {mounted} {top} ro shared:4 - {kind} cgroup rw\n")
+        monkeypatch.setattr(host_memory, "PROC", proc)
+
+    return enter
 
 
 @pytest.fixture

@@ -1,12 +1,18 @@
 """Turns a `.cu` file into a loaded module, or into machine code for a card that is not here."""
 
+import atexit
 import functools
+import os
 import re
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 OPTIONS = ("--std=c++17",)
+CUPY_FLAGS = ("--ftz=true",)  # what CuPy adds to them
+# Set by `pytest --sm75`. As a variable, it reaches notebooks' kernels and other processes too.
+SM75_VARIABLE = "GPUNB_SM75"
 LOCAL_INCLUDE = re.compile(r'^#include "([^"]+)"$', re.MULTILINE)
 
 
@@ -44,7 +50,27 @@ def load_module(path: Path, *flags: str, **defines: int) -> Any:
     """
     import cupy
 
-    return cupy.RawModule(code=source_text(path, **defines), options=(*OPTIONS, *flags))
+    if not builds_for_sm75():
+        return cupy.RawModule(code=source_text(path, **defines), options=(*OPTIONS, *flags))
+    # CuPy takes PTX only from a file, which it reads again for each device.
+    with tempfile.NamedTemporaryFile(suffix=".ptx", delete=False) as file:
+        file.write(sm75_ptx(path, (*CUPY_FLAGS, *flags), **defines))
+    atexit.register(Path(file.name).unlink, missing_ok=True)
+    return cupy.RawModule(path=file.name)
+
+
+def builds_for_sm75() -> bool:
+    """Whether the tests have asked for every kernel as a T4 would build it."""
+    return os.environ.get(SM75_VARIABLE) == "1"
+
+
+def sm75_ptx(path: Path, flags: Sequence[str], **defines: int) -> bytes:
+    """The PTX for sm_75, which the driver can finish compiling for any later card."""
+    ptx = compile_for(75, path, flags=flags, ptx=True, **defines).rstrip(b"\0")
+    # A cap on registers is an option of the step that the driver takes over, so PTX must state it.
+    if cap := re.search(r"--maxrregcount=(\d+)", " ".join(flags)):
+        return re.sub(rb"\.entry [^)]*\)", rb"\g<0>\n.maxnreg " + cap[1].encode(), ptx)
+    return ptx
 
 
 def compile_for(

@@ -12,12 +12,12 @@ from dataclasses import asdict, dataclass
 from importlib import metadata
 from typing import Any
 
-import psutil
 import pynvml
 
 from gpunb import display
 from gpunb.cuda import driver
 from gpunb.device.diagnosis import installed_cupy_builds
+from gpunb.device.host_memory import host_memory
 from gpunb.device.selection import Device, cpu_name, resolve_device
 from gpunb.privacy import scrub
 from gpunb.version import __version__
@@ -47,7 +47,8 @@ GPU_FIELDS = (
     "nvrtc_version",
 )
 
-# NVML has no flag for locked clocks, but gives a user's setting as the reason for them.
+# NVML has no flag for locked clocks. It may give a user's setting as the reason for them, but
+# clocks can be locked without that, so the reason's absence proves nothing.
 LOCKED_CLOCKS = "application clocks"
 POWER_CAP = "power cap"
 OVERLOADS = {"hardware slowdown", "software thermal", "hardware thermal", "power brake"}
@@ -89,7 +90,7 @@ class DeviceInfo(display.Described):
         other_processes: How many other processes were using the card.
         driver_version, driver_cuda_version: The driver, and the newest CUDA that it runs.
         runtime_version, nvrtc_version: The CUDA runtime, and the compiler of the kernels.
-        cpu, cpu_count, host_memory_bytes: The host's processor, its usable cores and its memory.
+        cpu, cpu_count, host_memory_bytes: The host's processor, and its usable cores and memory.
         system, python: The operating system with its architecture, and Python's version.
         packages: The versions of the installed packages that can affect a time, by name.
         problem: Why "auto" fell back to the CPU: a dict of "code", "cause" and "remedy".
@@ -284,7 +285,7 @@ def _describe_host() -> dict[str, object]:
     return {
         "cpu": cpu_name(),
         "cpu_count": usable,
-        "host_memory_bytes": psutil.virtual_memory().total,
+        "host_memory_bytes": host_memory().total,
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
     }

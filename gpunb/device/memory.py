@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-import psutil
-
+from gpunb.device.host_memory import host_memory
 from gpunb.device.selection import Device
 from gpunb.display import Described, byte_size
 
@@ -38,7 +37,7 @@ class MemoryEstimate(Described):
 def free_bytes(device: Device) -> int:
     """The memory that can still be allocated on the device."""
     with device.use():
-        return free_gpu_bytes() if device.is_gpu else psutil.virtual_memory().available
+        return free_gpu_bytes() if device.is_gpu else host_memory().available
 
 
 def free_gpu_bytes() -> int:

@@ -5,8 +5,8 @@ import zipfile
 import zlib
 
 import numpy as np
-import psutil
 
+from gpunb.device.host_memory import host_memory
 from gpunb.display import byte_size
 from gpunb.errors import InputError
 from gpunb.inputs.text import PathLike, existing_file
@@ -28,7 +28,7 @@ def read_arrays(
             return {file.stem: loaded}
         with loaded:
             size = sum(member.file_size for member in loaded.zip.infolist())
-            if size > psutil.virtual_memory().available:
+            if size > host_memory().available:
                 raise MemoryError(f"it unpacks to {byte_size(size)}, more than the free memory")
             # NumPy may stop short of a member's end, where its checksum would be tested.
             if damaged := loaded.zip.testzip():

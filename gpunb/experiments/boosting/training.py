@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-import psutil
 from scipy import sparse
 from tqdm import tqdm
 
 from gpunb.device import Device
+from gpunb.device.host_memory import host_memory
 from gpunb.device.memory import MemoryEstimate, free_bytes
 from gpunb.display import byte_size
 from gpunb.errors import InputError
@@ -140,7 +140,7 @@ class _TreeStore:
         if self._values.nbytes - self._checked_at > _SPARE_HOST_BYTES // 8:
             self._checked_at = self._values.nbytes
             wanted = _SPARE_HOST_BYTES + 4 * grown.values.nbytes
-            self.has_room &= psutil.virtual_memory().available > wanted
+            self.has_room &= host_memory().available > wanted
 
     def forest(self, kept: int, bins: Bins, weight_unit: float) -> Forest:
         counts = np.concatenate(self._node_counts)[:kept].astype(np.int64)

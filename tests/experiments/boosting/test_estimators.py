@@ -3,7 +3,6 @@ import types
 
 import numpy as np
 import pandas as pd
-import psutil
 import pytest
 from scipy import sparse
 from sklearn.metrics import log_loss
@@ -214,10 +213,7 @@ def test_a_fit_that_cannot_fit_is_refused_with_a_remedy(device):
 
 def test_a_model_that_fills_the_host_ends_its_fit_and_is_kept(monkeypatch):
     monkeypatch.setattr(training, "_SPARE_HOST_BYTES", 4000)
-    full = types.SimpleNamespace(
-        virtual_memory=lambda: psutil.virtual_memory()._replace(available=0)
-    )
-    monkeypatch.setattr(training, "psutil", full)
+    monkeypatch.setattr(training, "host_memory", lambda: types.SimpleNamespace(available=0))
     with pytest.warns(UserWarning, match="filled the host's memory"):
         model = SketchBoostRegressor(device="cpu").fit(X, X)
     assert (model.ended_by_, model.n_estimators_ < 10, model.score(X, X) > 0) == ("memory", 1, 1)

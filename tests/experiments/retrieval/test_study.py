@@ -102,3 +102,27 @@ def test_benchmarks_count_the_smaller_ones_that_are_held_with_them(colab):
 
     assert fitted([900_000]) == [900_000]
     assert fitted([900_000, 800_000]) == [800_000]
+
+
+def test_a_size_beyond_the_containers_limit_is_skipped(cgroup, capsys):
+    cgroup({"memory.max": GIB // 4, "memory.current": GIB // 8})
+    found = sizes_that_fit([1000, 50_000], dim=768, n_queries=10, device="cpu", peers=False)
+    found.report(gpunb.start_run("sizes", device="cpu"))
+    assert found.sizes == [1000]
+    assert "of host memory, and 128.0 MiB is free" in capsys.readouterr().out
+
+
+def test_peers_that_cannot_run_are_skipped_with_a_note(stand_in, capsys):
+    stand_in("torch", "raise OSError('libcudnn.so.9: cannot open shared object file')")
+    stand_in("faiss", "")  # It loads, and fails at first use.
+    tried = benchmark("cpu")
+    tried.set_peers([*study.PEERS, lambda task: {"mine": lambda query: 1 / 0}])
+    assert tried.recall()["contender"].tolist()[2:] == ["NumPy, fixed weights"]
+    assert tried.definitions()["function"].str.endswith("array_peers").tolist() == [True]
+    notes = capsys.readouterr().out.splitlines()
+    assert [note.partition(" is skipped")[0] for note in notes] == [
+        "PyTorch",
+        "faiss_peers",
+        "mine",
+    ]
+    assert "libcudnn" in notes[0]
