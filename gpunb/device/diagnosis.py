@@ -9,9 +9,12 @@ from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 
+import numpy as np
+
 OLDEST_CAPABILITY = (7, 5)
 OLDEST_CUDA = 12
 OLDEST_CUPY = "13.6"
+_NVRTC = "cupy_backends.cuda.libs.nvrtc"
 _CUDA_ERROR_STUB_LIBRARY = 34
 _CUDA_ERROR_NO_DEVICE = 100
 
@@ -40,6 +43,8 @@ class Stack:
     cupy_error: str | None = None
     bindings_error: str | None = None
     nvrtc_error: str | None = None
+    nvrtc_cuda: int | None = None  # the major version of the NVRTC that CuPy loads
+    numpy_version: str = "2"
 
 
 def diagnose(stack: Stack) -> Problem | None:
@@ -95,7 +100,9 @@ def _driver_problem(stack: Stack) -> Problem | None:
 
 def _library_problem(stack: Stack) -> Problem | None:
     driver_cuda = stack.driver_cuda or OLDEST_CUDA
-    install = f"`pip install 'cupy-cuda{min(driver_cuda, 13)}x[ctk]'`"
+    # CuPy 14 would bring NumPy 2, under which libraries built for NumPy 1 fail to import.
+    keep_numpy = " 'numpy<2'" if _release(stack.numpy_version) < [2] else ""
+    install = f"`pip install 'cupy-cuda{min(driver_cuda, 13)}x[ctk]'{keep_numpy}`"
     reinstall = f"Run `pip uninstall {' '.join(stack.cupy_builds)}`, then {install}."
     if len(stack.cupy_builds) > 1:
         return Problem("cupy-twice", "Several builds of CuPy overwrite each other.", reinstall)
@@ -106,7 +113,7 @@ def _library_problem(stack: Stack) -> Problem | None:
         return Problem(
             "cupy-too-old",
             f"CuPy is version {stack.cupy_version}; gpunb needs {OLDEST_CUPY} or later.",
-            f"Run `pip install '{stack.cupy_builds[0]}>={OLDEST_CUPY}'`, then restart the kernel.",
+            f"Run `pip install '{stack.cupy_builds[0]}=={OLDEST_CUPY}.*'`, and restart the kernel.",
         )
     if stack.cupy_error and not stack.cupy_builds:
         return Problem("cupy-missing", "CuPy is not installed.", f"Run {install}.")
@@ -118,6 +125,16 @@ def _library_problem(stack: Stack) -> Problem | None:
             "nvrtc-missing",
             f"NVRTC, which compiles the kernels, fails to load ({stack.nvrtc_error}).",
             f"Run `pip install 'cuda-toolkit[nvrtc,cudart]=={cuda}.*'`.",
+        )
+    if stack.nvrtc_cuda and stack.nvrtc_cuda != cuda:
+        # Removing NVRTC 13 would break a PyTorch that brought it, so that is the last resort.
+        can_upgrade = cuda < stack.nvrtc_cuda <= driver_cuda
+        remove = "`pip uninstall nvidia-cuda-nvrtc`, then " if stack.nvrtc_cuda > cuda else ""
+        replace = f"Run {remove}`pip install 'cuda-toolkit[nvrtc,cudart]=={cuda}.*'`."
+        return Problem(
+            "nvrtc-wrong-cuda",
+            f"CuPy is built for CUDA {cuda}, but loads the NVRTC of CUDA {stack.nvrtc_cuda}.",
+            f"{reinstall if can_upgrade else replace} Then restart the kernel.",
         )
     if stack.bindings_error:
         return Problem(
@@ -142,6 +159,7 @@ def inspect_stack() -> Stack:
         return Stack(in_container, driver_cuda, driver_status, hidden)
     builds = installed_cupy_builds()
     cupy_error = _failure("cupy")
+    nvrtc_error = _failure(_NVRTC, then_call="getVersion")
     return Stack(
         driver_cuda=driver_cuda,
         cupy_builds=builds,
@@ -149,7 +167,9 @@ def inspect_stack() -> Stack:
         cupy_cuda=_cuda_of_cupy(builds, loads=not cupy_error),
         cupy_error=cupy_error,
         bindings_error=_failure("cuda.bindings.driver"),
-        nvrtc_error=_failure("cupy_backends.cuda.libs.nvrtc", then_call="getVersion"),
+        nvrtc_error=nvrtc_error,
+        nvrtc_cuda=None if nvrtc_error else importlib.import_module(_NVRTC).getVersion()[0],
+        numpy_version=np.__version__,
     )
 
 

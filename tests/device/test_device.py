@@ -1,12 +1,13 @@
 import dataclasses
 import json
+import sys
 import types
 
 import pynvml
 import pytest
 
 import gpunb
-from gpunb.device import Device, selection
+from gpunb.device import Device, diagnosis, selection
 from gpunb.device.diagnosis import Stack, card_problem, diagnose
 from gpunb.device.info import GPU_FIELDS, Monitor
 
@@ -31,7 +32,10 @@ CARDS = (
         ({"cupy_builds": ("cupy-cuda13x",), "cupy_cuda": 13}, "cupy-wrong-cuda", "cuda12x[ctk]"),
         ({"cupy_builds": ("cupy", "cupy-cuda12x")}, "cupy-twice", "uninstall cupy cupy-cuda12x"),
         ({"cupy_error": "x", "nvrtc_error": "x"}, "cupy-broken", "uninstall"),
-        ({"cupy_version": "12.2.0"}, "cupy-too-old", "pip install 'cupy-cuda12x>=13.6'"),
+        ({"cupy_version": "12.2.0"}, "cupy-too-old", "pip install 'cupy-cuda12x==13.6.*'"),
+        ({"cupy_error": "x", "numpy_version": "1.26.3"}, "cupy-broken", "[ctk]' 'numpy<2'`"),
+        ({"nvrtc_cuda": 13}, "nvrtc-wrong-cuda", "`pip uninstall nvidia-cuda-nvrtc`"),
+        ({"nvrtc_cuda": 13, "driver_cuda": 13}, "nvrtc-wrong-cuda", "install 'cupy-cuda13x[ctk]'"),
         ({"nvrtc_error": "x"}, "nvrtc-missing", "cuda-toolkit[nvrtc,cudart]==12.*"),
         ({"bindings_error": "x"}, "bindings-missing", "cuda-bindings==12.*"),
     ],
@@ -40,6 +44,18 @@ def test_each_fault_has_its_remedy(change, code, remedy):
     problem = diagnose(dataclasses.replace(HEALTHY, **change))
     assert problem.code == code
     assert remedy in problem.remedy
+
+
+@pytest.mark.parametrize(("loaded", "code"), [((12, 8), None), ((13, 0), "nvrtc-wrong-cuda")])
+def test_the_nvrtc_that_cupy_loads_is_the_one_that_counts(monkeypatch, loaded, code):
+    library = types.SimpleNamespace(getVersion=lambda: loaded)
+    for name in ("cupy", "cupy_backends.cuda.libs.nvrtc", "cuda.bindings.driver"):
+        monkeypatch.setitem(sys.modules, name, library)
+    monkeypatch.setattr(diagnosis, "_start_driver", lambda: (12, 0))
+    monkeypatch.setattr(diagnosis, "installed_cupy_builds", lambda: ("cupy-cuda12x",))
+    monkeypatch.setattr(diagnosis, "metadata", types.SimpleNamespace(version=lambda _: "14.0.1"))
+    problem = diagnose(diagnosis.inspect_stack.__wrapped__())
+    assert (problem and problem.code) == code
 
 
 def test_a_newer_driver_runs_an_older_cupy():
