@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import functools
-import importlib.util
 import platform
 import re
 import uuid
@@ -152,14 +151,6 @@ def require_whole_card(device: Device, purpose: str) -> None:
             f"{purpose} needs a whole card, but {device.name} is a MIG slice, which shares its "
             "clocks and power with others. Choose a card on which MIG is off."
         )
-
-
-def pytorch_has_gpu() -> bool:
-    if not importlib.util.find_spec("torch"):
-        return False
-    import torch
-
-    return bool(torch.cuda.is_available())
 
 
 @functools.cache

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 import gpunb
-from gpunb.experiments.comparison_quality import present, study
+from gpunb.experiments.comparison_quality import present, study, wrong_kernels
 
 
 def test_the_pytorch_examples_on_a_cpu():
@@ -37,3 +37,16 @@ def test_an_example_that_cannot_run_counts_for_neither_check():
     reading = present.checks_reading(table)
     assert "caught 1 of 2 wrong kernels, and refused 0 of 1 right" in reading
     assert "broken (OSError: no compiler)" in reading
+
+
+def test_a_library_that_cannot_load_its_examples_is_skipped(stand_in, monkeypatch, capsys):
+    def examples_in(library):
+        if library == "Triton":
+            raise AttributeError("module 'triton' has no attribute 'jit'")
+        return [library]
+
+    stand_in("triton", "")
+    monkeypatch.setattr(wrong_kernels, "pytorch_has_gpu", lambda: True)
+    monkeypatch.setattr(wrong_kernels, "_examples_in", examples_in)
+    assert study.examples() == ["CuPy", "PyTorch"]
+    assert "Triton is skipped" in capsys.readouterr().out

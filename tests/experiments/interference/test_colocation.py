@@ -4,6 +4,7 @@ import itertools
 import math
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -186,6 +187,19 @@ def test_a_split_asks_for_less_until_two_groups_fit(monkeypatch):
 
     monkeypatch.setattr(driver, "call", call)
     assert [streams._two_groups(0, sms) for sms in (66, 8, 3)] == [[64] * 2, [8] * 2, [8] * 2]
+
+
+def test_autocast_is_read_as_a_pytorch_before_2_4_offers_it():
+    old = SimpleNamespace(
+        get_autocast_gpu_dtype=lambda: "bfloat16",
+        is_autocast_enabled=lambda: True,  # It takes no device.
+        autocast=lambda device_type, dtype, enabled: (device_type, dtype, enabled),
+        inference_mode=bool,
+        is_inference_mode_enabled=lambda: False,
+        set_grad_enabled=bool,
+        is_grad_enabled=lambda: True,
+    )
+    assert [mode() for mode in torch_modes(old)] == [False, True, ("cuda", "bfloat16", True)]
 
 
 def test_pytorchs_modes_follow_a_function_into_its_thread():

@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -172,6 +174,32 @@ def test_without_green_contexts_what_needs_them_is_skipped_and_said(pretend):
     assert "because they had an SM in common" in text  # The pretend card starts each at SM 0.
 
 
+BROKEN_PYTORCH = """
+import types
+cuda = types.SimpleNamespace(is_available=lambda: False)
+def as_tensor(values, device): raise RuntimeError("no kernel image")
+"""
+
+
+def test_the_products_of_a_library_that_fails_are_skipped_and_said(pretend, stand_in):
+    stand_in("torch", BROKEN_PYTORCH)
+    runner = Runner(pretend.card, repeats=2, seconds=0.002)
+    every = designs.DESIGNS["matmul"](dataclasses.replace(runner.setting, has_pytorch=True))
+    tables = runner.run("matmul", [pairing for pairing in every if pairing.a.side == 512])
+    skipped = (tables["samples"]["mode"] == SKIPPED).groupby(tables["samples"]["point"]).any()
+    assert skipped.to_dict() == {"CuPy 512": False, "PyTorch 512": True}
+    text = finding("matmul", *tables.values()).text
+    assert "Skipped: PyTorch 512. PyTorch cannot run here: RuntimeError: no kernel image" in text
+
+
+def test_a_model_that_fails_is_left_out_of_the_zoo(pretend, stand_in, monkeypatch, capsys):
+    models = [zoo.Workload("net", zoo.COMPUTE, lambda: 1 / 0), zoo.Workload("ok", zoo.COMPUTE, int)]
+    monkeypatch.setattr(zoo, "pytorch_has_gpu", lambda: True)
+    monkeypatch.setattr(zoo, "models", lambda *_: models)
+    assert zoo.workloads_of("none", pretend.card) == models[1:]
+    assert "PyTorch's net is skipped" in capsys.readouterr().out
+
+
 def test_a_zoo_is_scored_from_its_record(pretend):
     workloads = [
         zoo.Workload(name, bound, pretend.work(2e-3))
@@ -237,7 +265,7 @@ def test_the_models_run(device):
 def test_a_recording_is_labelled_as_one_and_a_missing_one_is_said():
     recording = gpunb.recording_of("comparison_quality")
     assert set(recording.runs.table("trials")["source"]) == {"recorded"}
-    assert "Recorded on NVIDIA H100" in recording.banner
+    assert "Recorded on NVIDIA H200" in recording.banner
     missing = gpunb.recording_of("nothing")
     assert len(missing.runs) == 0 and "no recorded run" in missing.banner
 

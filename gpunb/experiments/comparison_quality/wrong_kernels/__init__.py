@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import importlib
-import importlib.util
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,7 +10,7 @@ import pandas as pd
 
 from gpunb.comparison import compare
 from gpunb.device import Device
-from gpunb.device.selection import pytorch_has_gpu
+from gpunb.device.peers import can_import, pytorch_has_gpu, skipping
 from gpunb.display import one_line
 from gpunb.errors import CheckFailed
 from gpunb.experiments.comparison_quality.wrong_kernels.example import Example, Versions
@@ -23,9 +22,16 @@ _SECONDS = 0.05  # of timing. The verdict matters less here than whether there i
 
 def examples() -> list[Example]:
     """The built-in examples, in each of CuPy, PyTorch and Triton that can run on this GPU."""
-    modules = ["in_cupy", *["in_pytorch"] * pytorch_has_gpu()]
-    modules += ["in_triton"] * (pytorch_has_gpu() and bool(importlib.util.find_spec("triton")))
-    return [e for name in modules for e in importlib.import_module(f"{__name__}.{name}").EXAMPLES]
+    found = _examples_in("CuPy")
+    if pytorch_has_gpu():
+        for peer in ("PyTorch", "Triton") if can_import("Triton", "triton") else ("PyTorch",):
+            with skipping(peer):
+                found += _examples_in(peer)
+    return found
+
+
+def _examples_in(library: str) -> list[Example]:
+    return list(importlib.import_module(f"{__name__}.in_{library.lower()}").EXAMPLES)
 
 
 def check_each(chosen: Iterable[Example], card: Device) -> pd.DataFrame:
@@ -77,12 +83,13 @@ def _by_assert_close(versions: Versions, card: Device) -> float | None:
         torch.testing.assert_close(as_tensors(got), as_tensors(wanted))
     except AssertionError as fault:
         raise _Refused(fault) from None
-    if not importlib.util.find_spec("triton"):
-        return None
-    from triton.testing import do_bench
+    if can_import("Triton", "triton"):
+        with skipping("Triton do_bench"):
+            from triton.testing import do_bench
 
-    before, after = (do_bench(fn, warmup=5, rep=20, return_mode="median") for fn in (base, new))
-    return float(before / after)
+            timer = functools.partial(do_bench, warmup=5, rep=20, return_mode="median")
+            return float(timer(base) / timer(new))
+    return None
 
 
 def _pytorch_on(card: Device) -> Any:

@@ -91,14 +91,14 @@ def torch_modes(torch: Any) -> list[Callable[[], contextlib.AbstractContextManag
     """PyTorch keeps these for each thread, and they decide which kernels a model runs."""
     if torch is None:
         return []
-    autocast = {
-        "dtype": torch.get_autocast_dtype("cuda"),
-        "enabled": torch.is_autocast_enabled("cuda"),
-    }
+    if hasattr(torch, "get_autocast_dtype"):
+        dtype, enabled = torch.get_autocast_dtype("cuda"), torch.is_autocast_enabled("cuda")
+    else:  # before PyTorch 2.4
+        dtype, enabled = torch.get_autocast_gpu_dtype(), torch.is_autocast_enabled()
     return [
         functools.partial(torch.inference_mode, torch.is_inference_mode_enabled()),
         functools.partial(torch.set_grad_enabled, torch.is_grad_enabled()),
-        functools.partial(torch.autocast, "cuda", **autocast),
+        functools.partial(torch.autocast, "cuda", dtype=dtype, enabled=enabled),
     ]
 
 

@@ -7,7 +7,7 @@ edited design from its original.
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from gpunb.device.selection import pytorch_has_gpu
+from gpunb.device.peers import pytorch_has_gpu
 from gpunb.display import counted
 from gpunb.errors import InputError, suggest, whole_number
 from gpunb.experiments.interference.gpu.disassembly import CLAIMS

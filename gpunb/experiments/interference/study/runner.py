@@ -17,6 +17,7 @@ import pandas as pd
 from gpunb.cuda.probes import Blocker
 from gpunb.device import Device
 from gpunb.device.info import monitor_for
+from gpunb.device.peers import reason_of
 from gpunb.device.selection import require_gpu
 from gpunb.errors import DeviceError, InputError, real_number, suggest, whole_number
 from gpunb.experiments.interference.gpu import stress
@@ -51,6 +52,7 @@ _LONGEST_AGGRESSOR = 0.5
 _MOST_CALLS = 100
 _BATCH_SECONDS = 0.002
 _LONGEST_HOLD = 1.0
+_TRIAL_SIDE = 64
 
 
 class Runner:
@@ -119,8 +121,10 @@ class Runner:
         }
 
     def _run_pairing(self, pairing: designs.Pairing) -> Iterator[tuple[str, dict[str, Any]]]:
-        if not (lanes := self._lanes(pairing)):
-            skipped = {"repeat": 0, "mode": SKIPPED, "rejected": self.why_not_split}
+        lanes = self._lanes(pairing)
+        reason = _why_not_runnable(pairing.a, lanes[0]) if lanes else self.why_not_split
+        if reason:
+            skipped = {"repeat": 0, "mode": SKIPPED, "rejected": reason}
             yield "samples", {"premise": pairing.premise} | skipped
             return
         pair = Pair(pairing, self._card, lanes, self._seconds)
@@ -284,6 +288,18 @@ class ProductBatch:
 
     def rounds_done(self, stamps: np.ndarray) -> float:
         return 0 if self._blocker.gave_up else self.rounds
+
+
+def _why_not_runnable(job: Stress | designs.Product, lane: Lane) -> str:
+    """Why the job's library fails on this card, or "" if it does not."""
+    if isinstance(job, designs.Product):
+        try:
+            with lane.use():
+                _multiplication(dataclasses.replace(job, side=_TRIAL_SIDE), lane)()
+                lane.stream.synchronize()
+        except Exception as error:  # An old or broken library can raise anything.
+            return f"{job.library} cannot run here: {reason_of(error)}"
+    return ""
 
 
 def _multiplication(product: designs.Product, lane: Lane) -> Work:

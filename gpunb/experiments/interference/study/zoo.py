@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from gpunb.device import Device
-from gpunb.device.selection import pytorch_has_gpu
+from gpunb.device.peers import pytorch_has_gpu, skipping
 from gpunb.errors import InputError, suggest
 from gpunb.experiments.interference.colocation import colocate
 from gpunb.experiments.interference.gpu.stress import Sizes
@@ -62,7 +62,12 @@ def workloads_of(name: str, card: Device) -> list[Workload]:
     """The workloads of the named zoo, sized for `card`. With PyTorch, they include its models."""
     sms = Sizes.of(card).sms
     with card.use():
-        networks = models(name, f"cuda:{card.ordinal}", sms) if pytorch_has_gpu() else []
+        networks = []
+        with skipping("PyTorch"):
+            for each in models(name, f"cuda:{card.ordinal}", sms) if pytorch_has_gpu() else []:
+                with skipping(f"PyTorch's {each.name}"):
+                    each.fn()
+                    networks.append(each)
         return kernels(name, card.xp, sms) + networks
 
 
