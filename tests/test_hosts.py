@@ -3,10 +3,13 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
 import zipfile
+from types import SimpleNamespace
+from unittest import mock
 
 import nbformat
 import pytest
@@ -15,7 +18,8 @@ import gpunb
 
 COLAB = "numpy==2.1.3 pandas==2.2.3 altair==5.5.0 ipykernel==6.17.1 ipython==7.34.0"
 COLAB += " cupy-cuda12x==14.0.1"
-OLD_HOST = "numpy==1.26.3 pandas==2.2.0 ipykernel==6.29.0 cupy-cuda12x==12.2.0"
+PAPERSPACE = "numpy==1.26.3 pandas==2.1.4 ipykernel==6.29.0 cupy-cuda12x==12.2.0"
+PAPERSPACE += " scipy==1.11.2 scikit-learn==1.3.0"
 STRAYS = (
     "data/runs/mine.json",
     "data/cache/large.npz",
@@ -86,15 +90,38 @@ def test_the_set_up_cell_never_installs_by_name(project, tmp_path, source):
 
 
 @pytest.mark.parametrize(
+    ("packages", "pins"),
+    [
+        (COLAB, "numpy==2.1.3 pandas==2.2.3 cuda-bindings==12.*"),
+        (PAPERSPACE, "numpy==1.26.3 pandas==2.2.* cuda-bindings==12.* pyarrow<26"),
+        ("", ""),
+    ],
+    ids=["Colab", "Paperspace", "a bare host"],
+)
+def test_the_set_up_cell_keeps_what_the_host_can_keep(project, monkeypatch, packages, pins):
+    cell = nbformat.read(project / "notebooks/summary.ipynb", 4).cells[1].source
+    pairs = (each.split("==") for each in packages.split())
+    installed = [SimpleNamespace(name=name, version=version) for name, version in pairs]
+    monkeypatch.setenv("GPUNB_SOURCE", str(project))
+    with (
+        mock.patch("importlib.metadata.distributions", return_value=installed),
+        mock.patch("subprocess.run", return_value=SimpleNamespace(returncode=0)) as pip,
+        mock.patch("importlib.util.find_spec", return_value=None),
+    ):
+        exec(cell, {})
+    assert pip.call_args.args[0][5:] == pins.split()
+
+
+@pytest.mark.parametrize(
     "host",
     [
         pytest.param("Colab, from a wheel", marks=pytest.mark.install),
-        pytest.param("an old host, from git", marks=pytest.mark.hosts),
+        pytest.param("Paperspace, from git", marks=pytest.mark.hosts),
     ],
 )
 def test_every_notebook_on_a_host_without_gpunb(host, wheel, clone, project, tmp_path):
     version, packages, source = (
-        ("3.13", COLAB, wheel) if "Colab" in host else ("3.11", OLD_HOST, clone.as_uri())
+        ("3.13", COLAB, wheel) if "Colab" in host else ("3.11", PAPERSPACE, clone.as_uri())
     )
     python = shutil.which(f"python{version}")
     if not python or subprocess.run([python, "-V"], capture_output=True).returncode:
@@ -104,6 +131,11 @@ def test_every_notebook_on_a_host_without_gpunb(host, wheel, clone, project, tmp
     call(python, "-m", "venv", tmp_path / "host")
     programs = tmp_path / "host/bin"
     call(programs / "pip", "install", "--no-compile", *packages.split())
+    kept = set(packages.split())
+    if "Paperspace" in host:
+        page = (project / "docs/renting.md").read_text()
+        call(programs / "pip", *shlex.split(re.search(r"%pip (install .*)", page)[1]))
+        kept = {"numpy==1.26.3", "pandas==2.2.3", "ipykernel==6.29.0", "cupy-cuda12x==13.6.0"}
 
     # As in a browser: the host's own kernel, in a folder that holds nothing else.
     kernel = tmp_path / "kernels/host/kernel.json"
@@ -121,7 +153,7 @@ def test_every_notebook_on_a_host_without_gpunb(host, wheel, clone, project, tmp
     offered = "".join(output.get("text", "") for output in outputs).split()
     assert [name.rpartition(".")[2] for name in offered] == ["json", "html"]
     assert gpunb.load_runs(offered[0]).records == gpunb.load_runs(opened[1]).records
-    assert set(packages.split()) <= set(call(programs / "pip", "freeze").split())
+    assert kept <= set(call(programs / "pip", "freeze").split())
 
     call(programs / "gpunb", "init", "lab", **there)
     cases = [
@@ -136,10 +168,7 @@ def test_every_notebook_on_a_host_without_gpunb(host, wheel, clone, project, tmp
         call(programs / "gpunb", "run", *plan, "--out", "out", **there)
     assert "warning" not in call(programs / "gpunb", "verify", "out", opened[1], **there)
     for suffix in ("html", "md", "csv", "parquet"):
-        status = 2 * (suffix == "parquet" and "numpy==1" in packages)  # pyarrow needs NumPy 2
-        call(
-            programs / "gpunb", "report", "out", "--out", f"report.{suffix}", status=status, **there
-        )
+        call(programs / "gpunb", "report", "out", "--out", f"report.{suffix}", **there)
     assert "could not be drawn" not in (tmp_path / "content/report.html").read_text()
 
 

@@ -1,10 +1,14 @@
 """The notebook's visible lists of kernels, and what becomes of an edit to one."""
 
+import contextlib
 import json
+from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 
 import gpunb
+from gpunb.errors import CheckFailed
 from gpunb.experiments.scheduling import study
 from gpunb.experiments.scheduling.gpu_spec import PRESETS
 from gpunb.experiments.scheduling.scenario import same_launches
@@ -50,3 +54,18 @@ def test_without_a_gpu_an_edit_is_simulated_until_it_is_undone(
     assert "recorded" not in shown.lower() and blocks == [8, 1]
     shown, blocks = run_on(cells["test-3"])
     assert "Recorded on" in shown and "Simulated, not" not in shown and blocks == [265, 1]
+
+
+@pytest.mark.parametrize(("stretched", "passes"), [(0, True), (5, True), (20, False)])
+def test_the_check_of_a_probe_outlasts_a_displays_turns(cells, stretched, passes):
+    overruns = iter([2e-3] * stretched + [1e-6])
+
+    def trace(kernels, device):
+        ends = pd.Series(kernels[0]["duration"]) + next(overruns)
+        return pd.DataFrame({"start": 0, "end": ends, "registers": 41})
+
+    names = {"live": True, "card": None, "scheduling": SimpleNamespace(trace=trace)}
+    names["run"] = gpunb.start_run("scheduling", parameters={}, device="cpu")
+    with contextlib.nullcontext() if passes else pytest.raises(CheckFailed, match="A display"):
+        exec(cells["probe"], names)
+    assert names["on_time"] == passes
