@@ -157,7 +157,7 @@ def _reading_of_ours(ours: pd.DataFrame) -> str:
         sentences += [f"For kernels over 50 µs, {(long == AMBIGUOUS).mean():.1%} were AMBIGUOUS."]
     if len(costs):
         sentences += [f"For kernels under 0.5 ms, the median verdict took {costs.median():.2f} s."]
-    sentences += [f"Clocks were {'locked' if ours['clocks_locked'].any() else 'not locked'}."]
+    sentences += [f"Clocks were {'' if ours['clocks_locked'].any() else 'not '}reported as locked."]
     return "\n".join([" ".join(sentences), "", *_detections(ours)])
 
 

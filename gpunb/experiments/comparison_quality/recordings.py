@@ -51,7 +51,7 @@ class Recordings:
         span = f"{clocks[0]:.0f} to {clocks[-1]:.0f} MHz" if len(clocks) else "unknown"
         return (
             f"> **Recorded on {origin}**, in {len(self.seconds)} processes. SM clocks were "
-            f"{'locked' if locked else 'not locked'}: {span}."
+            f"{'' if locked else 'not '}reported as locked: {span}."
         )
 
     def save(self, path: Path) -> None:

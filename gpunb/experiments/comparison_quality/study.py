@@ -202,6 +202,7 @@ def run_trials(
     Each of the `rules` judges the same samples. Returns a row for each trial and rule, with
     the true effect, the verdict and, for gpunb's rule, the interval as low and high. The column
     clocks_locked is true if NVML gave "application clocks" as a reason for the card's clock.
+    Clocks can be locked without that.
     """
     rows, chosen = [], chosen_rules(rules)
     for pair in pairs:

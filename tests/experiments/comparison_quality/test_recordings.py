@@ -10,7 +10,7 @@ def test_saving_keeps_everything(tmp_path):
     copy = load_recordings(str(tmp_path / "copy.npz"))
     np.testing.assert_array_equal([copy.seconds, copy.clocks], [frozen.seconds, frozen.clocks])
     assert copy.banner() == frozen.banner()
-    assert "were not locked" in copy.banner()
+    assert "were not reported as locked" in copy.banner()
 
 
 @pytest.mark.parametrize(
