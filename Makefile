@@ -15,7 +15,7 @@ RUN_STAMP := $(call stamp,$(CUDA))
 LAB_STAMP := $(call stamp,lab $(CUDA))
 TEST_STAMP := $(call stamp,test $(or $(CUDA),nvrtc))
 
-.PHONY: run lab test lint unit notebooks hosts sanitize
+.PHONY: run lab test lint unit notebooks hosts sanitize sm75
 
 run: $(RUN_STAMP)
 	$(BIN)/gpunb run parameters/quick.yaml
@@ -49,6 +49,10 @@ hosts: $(TEST_STAMP)
 
 sanitize: $(TEST_STAMP)
 	tools/sanitize.sh $(BIN)/python
+
+sm75: $(TEST_STAMP)
+	$(BIN)/pytest --sm75 -m gpu tests/cuda tests/timing \
+		tests/experiments/retrieval tests/experiments/boosting
 
 $(BIN)/python:
 	$(PYTHON) tools/cuda_extra.py

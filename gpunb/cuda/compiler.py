@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 OPTIONS = ("--std=c++17",)
-CUPY_FLAGS = ("--ftz=true",)  # what CuPy adds to them
+CUPY_FLAGS = ("-ftz=true",)  # what CuPy adds to them
 # Set by `pytest --sm75`. As a variable, it reaches notebooks' kernels and other processes too.
 SM75_VARIABLE = "GPUNB_SM75"
 LOCAL_INCLUDE = re.compile(r'^#include "([^"]+)"$', re.MULTILINE)
@@ -60,7 +60,7 @@ def load_module(path: Path, *flags: str, **defines: int) -> Any:
 
 
 def builds_for_sm75() -> bool:
-    """Whether the tests have asked for every kernel as a T4 would build it."""
+    """Whether the tests have asked for kernels to be loaded from their PTX for sm_75."""
     return os.environ.get(SM75_VARIABLE) == "1"
 
 

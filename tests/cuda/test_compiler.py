@@ -1,11 +1,13 @@
 import re
 import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import gpunb
-from gpunb.cuda.compiler import compile_for, source_text
+from gpunb.cuda.compiler import SM75_VARIABLE, compile_for, load_module, source_text
 from gpunb.experiments.interference.gpu.disassembly import find_disassembler
 
 PACKAGE = Path(gpunb.__file__).parent
@@ -64,3 +66,35 @@ def test_an_error_shows_the_compilers_log(tmp_path):
     (tmp_path / "whole.cu").write_text('#include "part.cuh"\n')
     with pytest.raises(RuntimeError, match="undeclared"):
         compile_for(90, tmp_path / "whole.cu")
+
+
+@pytest.fixture
+def source(tmp_path):
+    """Two kernels, of which the first writes the architecture that it was built for."""
+    (tmp_path / "built.cu").write_text(
+        'extern "C" __global__ void built_for(int* out) { *out = __CUDA_ARCH__ + PLUS; }\n'
+        'extern "C" __global__ void empty() {}\n'
+    )
+    return tmp_path / "built.cu"
+
+
+def test_the_sm75_switch_hands_cupy_the_ptx_for_turing(source, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(RawModule=dict))
+    monkeypatch.delenv(SM75_VARIABLE, raising=False)
+    assert set(load_module(source, PLUS=0)) == {"code", "options"}
+    monkeypatch.setenv(SM75_VARIABLE, "1")
+    ptx = Path(load_module(source, "--maxrregcount=41", PLUS=3)["path"]).read_text()
+    assert ".target sm_75" in ptx and re.search(r"\b753;", ptx) and "\0" not in ptx
+    assert ptx.count(")\n.maxnreg 41\n") == ptx.count(".entry") == 2
+
+
+@pytest.mark.gpu
+def test_the_card_runs_the_build_that_was_asked_for(source, request):
+    card = gpunb.device.resolve_device("gpu")
+    out = card.xp.zeros(1, "int32")
+    load_module(source, PLUS=0).get_function("built_for")((1,), (1,), (out,))
+    if request.config.getoption("--sm75"):
+        assert out.item() == 750
+    else:  # An NVRTC that is older than the card builds for the newest that it knows.
+        major, minor = card.capability
+        assert 750 <= out.item() <= 100 * major + 10 * minor

@@ -11,11 +11,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from gpunb.cuda.compiler import compile_for
+from gpunb.cuda.compiler import CUPY_FLAGS, compile_for
 from gpunb.experiments.interference.gpu.stress import SOURCE
 
 _UNROLLED = 32
-_CUPY_FLAGS = ("-ftz=true",)
 _INSTRUCTION = re.compile(r"\s*/\*[0-9a-f]+\*/\s+(?:@\S+\s+)?([A-Z][\w.]*)(.*);")
 _MEMORY = re.compile(r"(LD|ST)[GLS]?(\.|$)")
 
@@ -70,7 +69,7 @@ def disassemble(architecture: int, source: Path = SOURCE) -> str | None:
         return None
     with tempfile.TemporaryDirectory() as folder:
         cubin = Path(folder, "stress.cubin")
-        cubin.write_bytes(compile_for(architecture, source, flags=_CUPY_FLAGS))
+        cubin.write_bytes(compile_for(architecture, source, flags=CUPY_FLAGS))
         done = subprocess.run([program, "--print-code", cubin], capture_output=True, text=True)
     return None if done.returncode else done.stdout
 
