@@ -88,6 +88,7 @@ def pytorch_workloads(copy_sizes: list[int], matrix_sizes: list[int]) -> dict[st
         a, b, out = (torch.randn(size, size, device="cuda") for _ in range(3))
         return lambda: torch.mm(a, b, out=out)
 
+    wanted: list[tuple[str, Callable[[int], Work], int]]
     wanted = [(f"copy {size} MiB", copy, size) for size in copy_sizes]
     wanted += [(f"matmul {size}", product, size) for size in matrix_sizes]
     workloads = {}
