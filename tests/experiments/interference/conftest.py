@@ -178,6 +178,7 @@ def pretend(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setitem(sys.modules, "cupy.cuda", cupy.cuda)
     monkeypatch.delitem(sys.modules, "torch", raising=False)
+    monkeypatch.delenv(compiler.SM75_VARIABLE, raising=False)  # This CuPy loads no PTX.
     monkeypatch.setattr(streams, "split_streams", split_streams)
     monkeypatch.setattr(designs, "pytorch_has_gpu", lambda: False)
     for cache in CACHES:

@@ -64,7 +64,8 @@ def test_a_triton_that_cannot_time_is_skipped(cells, stand_in, monkeypatch, caps
     assert note.startswith("Triton do_bench is skipped") and cause in note
 
 
-def test_a_pytorch_without_kernels_for_the_card_is_skipped(stand_in, capsys):
+def test_a_pytorch_without_kernels_for_the_card_is_skipped(stand_in, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "torch.autograd", None)  # A real one may be loaded.
     stand_in("torch", "def randn(*shape, device): raise RuntimeError('no kernel image')")
     assert study.pytorch_workloads([16], [1024]) == {}
     assert study.cupti_times(print, "cold", CARD) is None
