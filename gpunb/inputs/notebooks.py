@@ -1,5 +1,9 @@
 """Reading a notebook as data."""
 
+import ast
+import contextlib
+import re
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,6 +11,7 @@ from gpunb.errors import InputError
 from gpunb.inputs.text import PathLike, read_json
 
 MOST_BYTES = 2**28
+_RUNS_ITS_BODY = re.compile(r"\A\s*(%%(capture|prun|time|\w*timeit)\b.*\s*?\n)+")
 
 Notebook = dict[str, Any]
 
@@ -37,6 +42,31 @@ def outputs(notebook: Notebook) -> Iterator[dict[str, Any]]:
 
 def code_of(notebook: Notebook) -> list[str]:
     return [joined(cell["source"]) for cell in notebook["cells"] if is_code(cell)]
+
+
+def parse_cell(source: str) -> ast.Module:
+    """The Python that IPython would run for it, in which a magic or `!command` is a call.
+
+    Raises:
+        SyntaxError: If IPython would.
+    """
+    with warnings.catch_warnings(action="ignore"):
+        with contextlib.suppress(SyntaxError, ValueError):
+            return ast.parse(source)
+        from IPython.core.inputtransformer2 import TransformerManager  # It is slow to import.
+
+        try:
+            return ast.parse(TransformerManager().transform_cell(_RUNS_ITS_BODY.sub("", source)))
+        except ValueError as error:  # a null character
+            raise SyntaxError(str(error)) from None
+
+
+def calls_ipython(statement: ast.stmt) -> bool:
+    """Whether it was a magic or a `!command`, perhaps with its result assigned."""
+    match getattr(statement, "value", None):
+        case ast.Call(ast.Attribute(ast.Call(ast.Name("get_ipython")))):
+            return True
+    return False
 
 
 def is_code(cell: dict[str, Any]) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 import psutil
 
 from gpunb.files import CASE_VARIABLE
+from gpunb.inputs.notebooks import calls_ipython, parse_cell
 
 # papermill heads the cell that it injects with this, and so do our parameters cells.
 PARAMETERS_HEADING = "# Parameters"
@@ -64,7 +65,10 @@ def current_case() -> dict[str, Any]:
 
 
 def note_use(kind: str, name: str) -> None:
-    """Tell `gpunb run` of a "file", "code" or "package" whose change should make --resume rerun."""
+    """Tell `gpunb run` of a "file", "code" or "package" whose change should make --resume rerun.
+
+    A "run" is the id of a record, which must not count as complete if the case fails later.
+    """
     if listing := current_case().get("uses"):
         with Path(listing).open("a") as file:
             print(json.dumps([kind, name]), file=file)
@@ -110,8 +114,9 @@ def parameter_names(cells: list[str]) -> list[str]:
     before: list[str] = []
     for source in cells:
         try:
-            statements = ast.parse(source).body
-        except (SyntaxError, ValueError):
+            # What a command prints, such as a token, must not end up in a record.
+            statements = [each for each in parse_cell(source).body if not calls_ipython(each)]
+        except SyntaxError:
             continue
         names = [name for statement in statements for name in assigned_names(statement)]
         if source.startswith(PARAMETERS_HEADING):

@@ -1,5 +1,6 @@
 """Reading runs from records and notebooks, as data only: `load_runs` and the bundled runs."""
 
+import contextlib
 import hashlib
 import itertools
 import os
@@ -22,6 +23,7 @@ from gpunb.record import format, results
 
 _SUFFIXES = (".ipynb", ".json", ".json.gz")
 RETRIED = ".retried"  # where `gpunb run --resume` puts the failures that it has mended
+FAILED = ".failed.ipynb"  # how it ends the name of a failed case's notebook
 
 
 @dataclass(frozen=True, repr=False)
@@ -168,10 +170,15 @@ class Reader:
     def __init__(self, lean: bool = False) -> None:
         self._lean = lean
         self._by_text: dict[bytes, format.Record] = {}
+        self._failed: set[str] = set()  # the runs of cases that failed, perhaps after `finish`
+        self._searched: set[Path] = set()  # the folders whose failed cases are known
 
     def records(self) -> list[format.Record]:
-        """Oldest first."""
+        """Oldest first. A run counts as failed if its case did, whatever its record says."""
         distinct = {record["run_id"]: record for record in self._by_text.values()}
+        for run_id in self._failed & distinct.keys():
+            if distinct[run_id]["status"] == "complete":
+                distinct[run_id] = distinct[run_id] | {"status": "failed"}
         return [distinct[run_id] for run_id in sorted(distinct)]
 
     def read(self, file: Path, foreign_is_fine: bool = False) -> Any:
@@ -180,7 +187,14 @@ class Reader:
             self.read_notebook(notebooks.read_notebook(file), file)
             return None
         document = self._read_text(read_text(file, MOST_BYTES), str(file), foreign_is_fine)
-        return None if format.is_record(document) else document
+        if not format.is_record(document):
+            return document
+        if document["case"] and file.parent not in self._searched:
+            self._searched.add(file.parent)
+            for failure in file.parent.glob(f"*{FAILED}"):
+                with contextlib.suppress(InputError):
+                    self._note_failure(marks_of(notebooks.read_notebook(failure)))
+        return None
 
     def in_cell(self, cell: dict[str, Any], origin: object) -> list[format.Record]:
         """`origin` names the notebook."""
@@ -199,6 +213,8 @@ class Reader:
         if marks.get("role") == "summary":
             return
         if marks.get("error"):
+            self._note_failure(marks)
+            self._failed.update(record["run_id"] for record in records)
             failure = CaseFailed(f"{file} is a case that did not finish: {marks['error']}")
             failure.has_records = bool(records)
             raise failure
@@ -209,6 +225,10 @@ class Reader:
         else:
             cause = "it never reached run.finish(), or that cell's output was cleared"
         raise NoRecord(f"{file} holds no record: {cause}. Run it again, or load its .json record.")
+
+    def _note_failure(self, marks: dict[str, Any]) -> None:
+        with contextlib.suppress(KeyError, TypeError):  # The marks may have been edited.
+            self._failed.update(marks["case"]["runs"] if marks["error"] else ())
 
     def _read_text(self, text: str, origin: str, foreign_is_fine: bool = False) -> Any:
         digest = hashlib.sha256(text.encode(errors="replace")).digest()
@@ -244,6 +264,7 @@ def load_runs(*paths: PathLike | list[PathLike], lean: bool = False) -> Runs:
 
     Returns:
         The `Runs`. A bad file or a failed case in a folder is listed in their `.problems`.
+        A run whose case failed after `finish` has the status "failed".
 
     Raises:
         InputError: If a file that you named is missing, damaged or of a newer format.

@@ -1,11 +1,9 @@
 """Results as they are stored in a record, and read back from it as tables."""
 
 import dataclasses
-import datetime
-import math
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -16,7 +14,7 @@ from gpunb.comparison.cost import COLUMNS as COST_COLUMNS
 from gpunb.errors import InputError, suggest
 from gpunb.privacy import scrub
 from gpunb.record.format import SOURCES, Record
-from gpunb.record.labels import label
+from gpunb.record.values import exact_forms, plain, restored, series_of
 from gpunb.timing.measurement import Measurement
 
 Entry = dict[str, Any]
@@ -27,25 +25,6 @@ _COLUMN_TYPES = {"f": "float", "i": "int", "u": "int", "b": "bool", "M": "dateti
 _SAMPLE_FIELDS = ("samples", "sm_clocks", "throttled_samples")
 
 Found = tuple[Entry, Record]
-
-
-def plain(value: Any) -> Any:
-    """`value` in JSON's types, fit to be shared. What JSON has no type for becomes text."""
-    if isinstance(value, datetime.date):
-        return None if value is pd.NaT else value.isoformat()
-    if hasattr(value, "tolist") and not isinstance(value, type):
-        value = value.tolist()
-    if value is None or value is pd.NA:
-        return None
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    if isinstance(value, bool | int | float):
-        return value
-    if isinstance(value, Mapping):
-        return {scrub(label(key)): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | range):
-        return [plain(item) for item in value]
-    return scrub(label(value))
 
 
 def to_entry(name: str, result: Any, axes: dict[str, Any], default_source: str) -> Entry:
@@ -67,6 +46,8 @@ def to_entry(name: str, result: Any, axes: dict[str, Any], default_source: str) 
         taken = set(frame.columns)
     if clashes := (taken & set(axes)) | (set(_RESERVED) & (taken | set(axes))):
         raise InputError(f"The table {name!r} already has a column {min(clashes)!r}. Rename yours.")
+    if forms := exact_forms(axes.items()):
+        entry["exact_axes"] = forms
     return {"name": name, "axes": plain(axes), **entry}
 
 
@@ -96,7 +77,10 @@ def _to_column(name: str, column: pd.Series) -> dict[str, Any]:
     if column.dtype.kind == "m":
         column = column.dt.total_seconds()
     kind = _COLUMN_TYPES.get(column.dtype.kind, "object")
-    return {"name": scrub(name), "type": kind, "values": plain(column.tolist())}
+    values = column.tolist()
+    stored = {"name": scrub(name), "type": kind, "values": plain(values)}
+    forms = exact_forms(enumerate(values)) if kind == "object" else {}
+    return stored | ({"exact": forms} if forms else {})
 
 
 def table_of(records: list[Record], name: str) -> pd.DataFrame:
@@ -114,14 +98,25 @@ def table_of(records: list[Record], name: str) -> pd.DataFrame:
 
 
 def stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:
-    """One below another. Whole numbers stay whole where some of the frames lack their column."""
-    everywhere = set.intersection(*(set(frame.columns) for frame in frames))
+    """One below another. Whole numbers stay as they are, whatever the other frames hold."""
+    types = defaultdict(list)
+    for frame in frames:
+        for name, dtype in frame.dtypes.items():
+            types[name].append(dtype)
+    whole = {name for name, found in types.items() if any(each.kind in "iu" for each in found)}
+    partial = {name for name in whole if len(types[name]) < len(frames)}
+    mixed = {name for name in whole if set(map(str, types[name])) - {"int64", "Int64"}}
+    mixed = {name for name in mixed if name in partial or len(set(map(str, types[name]))) > 1}
+    safe = dict.fromkeys(partial, "Int64") | dict.fromkeys(mixed, "object")
 
-    def nullable(frame: pd.DataFrame) -> pd.DataFrame:
-        partial = [c for c, kind in frame.dtypes.items() if kind == "int64" and c not in everywhere]
-        return frame.astype(dict.fromkeys(partial, "Int64")) if partial else frame
+    def widened(frame: pd.DataFrame) -> pd.DataFrame:
+        changes = {name: safe[name] for name in frame if name in safe}
+        return frame.astype(changes) if changes else frame
 
-    return pd.concat(map(nullable, frames))
+    table = pd.concat(map(widened, frames))
+    for name in mixed:
+        table[name] = series_of(table[name].tolist()).array
+    return table
 
 
 def row_count(table: Entry) -> int:
@@ -180,7 +175,8 @@ def _frame(alike: list[Found], places: list[int]) -> pd.DataFrame:
     keys = ["run_id", "experiment", *(["variant"] if alike[0][1].get("variant") else [])]
     labels = {key: [record[key] for _, record in alike] for key in keys} | {"device": devices}
     labels = {key: values for key, values in labels.items() if key not in frame}
-    labels |= {axis: [entry["axes"][axis] for entry in entries] for axis in entries[0]["axes"]}
+    points = [entry["axes"] | restored(entry.get("exact_axes", {})) for entry in entries]
+    labels |= {axis: series_of([point[axis] for point in points]) for axis in entries[0]["axes"]}
     front = pd.DataFrame(labels).take(np.repeat(range(len(entries)), lengths))
     rest = frame.drop(columns=list(labels), errors="ignore")
     joined = pd.concat([front.reset_index(drop=True), rest], axis=1)
@@ -191,13 +187,21 @@ def _column(parts: tuple[dict[str, Any], ...]) -> pd.Series:
     kind = parts[0]["type"]
     if kind == "float":
         return pd.Series(np.concatenate([np.asarray(part["values"], float) for part in parts]))
-    values = [value for part in parts for value in part["values"]]
+    values = [value for part in parts for value in _values(part)]
     if kind == "datetime":
-        zoned = any(value[-6] in "+-" for value in values if value)
-        return pd.Series(pd.to_datetime(values, format="ISO8601", utc=zoned))
-    if kind != "object" and None in values:
+        zoned = {"T" in value and value[-6] in "+-" for value in values if value}
+        if len(zoned) > 1:  # A time without a zone is not one in UTC.
+            return pd.Series(list(map(pd.Timestamp, values)), dtype=object)
+        return pd.Series(pd.to_datetime(values, format="ISO8601", utc=any(zoned)))
+    if kind != "object" and None in values and (kind == "bool" or set(values) == {None}):
         return pd.Series(values, dtype="Int64" if kind == "int" else "boolean")
-    return pd.Series(values)
+    return series_of(values)
+
+
+def _values(column: dict[str, Any]) -> list[Any]:
+    if exact := restored(column.get("exact", {})):
+        return [exact.get(str(place), value) for place, value in enumerate(column["values"])]
+    return column["values"]
 
 
 def _stored_measurements(entry: Entry) -> Iterator[dict[str, Any]]:

@@ -17,10 +17,10 @@ from gpunb.comparison import Sweep
 from gpunb.device import Device, device_info, resolve_device
 from gpunb.device.selection import require_whole_card
 from gpunb.errors import CellsOutdated, CheckFailed, InputError, whole_number
-from gpunb.privacy import scrub
+from gpunb.privacy import scrub, scrub_code
 from gpunb.record import format, jupyter, provenance, results
 from gpunb.record.cells import Cell, Cells, Item
-from gpunb.record.results import plain
+from gpunb.record.values import plain
 
 _PARTS = ("inputs", "results", "checks")
 
@@ -127,7 +127,7 @@ class Run(display.Described):
         """
         self._require_open()
         for part in provenance.parts_of(subject):
-            described = scrub(provenance.describe_part(part))
+            described = _described(part)
             self._add(Item("subject", described, part, _variable_holding(part)))
 
     def check(self, name: str, ok: Any, *, detail: str = "") -> None:
@@ -233,7 +233,7 @@ class Run(display.Described):
         for item in items:
             now = variables.get(item.variable, item.origin)
             is_redefined = callable(now) and all(now is not other.origin for other in items)
-            found.append(scrub(provenance.describe_part(now)) if is_redefined else item.content)
+            found.append(_described(now) if is_redefined else item.content)
         return found
 
     def _versions(self) -> set[tuple[str, str | None]]:
@@ -289,6 +289,7 @@ class Run(display.Described):
         record = format.seal(self._content() | ending)
         stem = files.file_stem(record["case"] or record["experiment"])
         saved = SavedRun(self._folder / f"{stem}-{self.run_id}.json", record, notes or {})
+        jupyter.note_use("run", self.run_id)
         try:
             files.write_atomically(saved.path, format.to_text(record).encode())
         finally:  # With a full disk, the notebook is the only copy.
@@ -372,6 +373,11 @@ def _name(name: Any) -> str:
     if not isinstance(name, str) or not name.strip():
         raise InputError(f"A name must be some text, not {name!r}.")
     return scrub(name)
+
+
+def _described(subject: Any) -> dict[str, Any]:
+    described = provenance.describe_part(subject)
+    return {k: scrub_code(v) if k == "source" else scrub(v) for k, v in described.items()}
 
 
 def _parameters_as_text() -> dict[str, str]:
