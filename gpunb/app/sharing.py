@@ -1,20 +1,31 @@
 """Makes an executed notebook fit to share: nothing personal in it, and a picture of each chart."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from gpunb import charts
+from gpunb.display import byte_size
 from gpunb.errors import InputError
 from gpunb.files import write_atomically
-from gpunb.inputs.notebooks import Notebook, is_code, joined, outputs, read_notebook
-from gpunb.privacy import scrub
+from gpunb.inputs.notebooks import (
+    MOST_BYTES,
+    Notebook,
+    code_of,
+    is_code,
+    joined,
+    outputs,
+    read_notebook,
+)
+from gpunb.privacy import restore, scrub, scrub_code
 from gpunb.record.format import MIME_TYPE
 from gpunb.record.jupyter import cell_hash
 
 _PORTABLE_KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 # A record was cleaned before it was hashed, and pictures are not text.
 _UNTOUCHED = (MIME_TYPE, "image/png", "image/jpeg", "image/gif", "application/pdf")
+_KEPT_CHARACTERS = 100_000  # at each end of what a cell printed
 
 
 def anonymise(notebook: Notebook) -> None:
@@ -24,17 +35,36 @@ def anonymise(notebook: Notebook) -> None:
     notebook["metadata"] = scrub(metadata) | {"kernelspec": _PORTABLE_KERNEL}
     for cell in notebook["cells"]:
         written = joined(cell["source"])
-        cell["source"] = scrub(written)
+        cell["source"] = scrub_code(written) if is_code(cell) else scrub(written)
         if cell["source"] != written and is_code(cell):
             marks = {"ran": hash_as_run(cell | {"source": written})}
             marks["cleaned"] = cell_hash(cell["source"])
             cell["metadata"] = cell.get("metadata", {}) | {"gpunb": marks}
     for output in outputs(notebook):
-        for key in output.keys() & {"text", "evalue", "traceback"}:
-            output[key] = scrub(output[key], words=True)
+        if "text" in output:
+            output["text"] = scrub(output["text"], words=True)
+        for key in output.keys() & {"evalue", "traceback"}:
+            output[key] = scrub_error(output[key], notebook)
         data = output.get("data", {})
         for mime_type in data.keys() - _UNTOUCHED:
             data[mime_type] = scrub(data[mime_type], words=mime_type == "text/plain")
+
+
+def scrub_error(error: Any, notebook: Notebook) -> Any:
+    """An error quotes the code, so a name that the code has as a word of its own stays."""
+    return scrub(error, words=True, sparing=" ".join(map(scrub_code, code_of(notebook))))
+
+
+def restore_code(notebook: Notebook) -> None:
+    """Put this machine's paths and names into the cells that `anonymise` took some from."""
+    for cell in filter(is_code, notebook["cells"]):
+        cleaned, ran = joined(cell["source"]), hash_as_run(cell)
+        if ran != cell_hash(cleaned):
+            # The cell may also have had a ~ of its own. The hash tells, on the machine that ran it.
+            homes = (r"(?<![\w.])~(?=/)", r"""(?<![\w.])~(?=[/"'\s]|$)""", "(?!)")
+            forms = [re.sub(home, lambda _: str(Path.home()), restore(cleaned)) for home in homes]
+            cell["source"] = next((form for form in forms if cell_hash(form) == ran), forms[0])
+            del cell["metadata"]["gpunb"]
 
 
 def hash_as_run(cell: dict[str, Any]) -> str:
@@ -42,6 +72,30 @@ def hash_as_run(cell: dict[str, Any]) -> str:
     present, marks = cell_hash(joined(cell["source"])), cell.get("metadata", {}).get("gpunb")
     is_cleaned = isinstance(marks, dict) and marks.get("cleaned") == present
     return str(marks.get("ran")) if is_cleaned else present
+
+
+def shorten_output(notebook: Notebook) -> None:
+    """If it is too large to be loaded again, leave out the middle of what its cells printed."""
+    room = MOST_BYTES * 7 // 8  # The rest is for pictures.
+    if _size_of(notebook) <= room:
+        return
+    for cell in notebook["cells"]:
+        streams = [out for out in cell.get("outputs", ()) if out["output_type"] == "stream"]
+        text = "".join(joined(stream["text"]) for stream in streams)
+        if (excess := len(text) - 2 * _KEPT_CHARACTERS) > 0:
+            note = f"\n[{excess:,} characters are left out, so that this notebook can be loaded.]\n"
+            kept = streams[0] | {"text": text[:_KEPT_CHARACTERS] + note + text[-_KEPT_CHARACTERS:]}
+            cell["outputs"] = [kept, *(o for o in cell["outputs"] if o["output_type"] != "stream")]
+    if (size := _size_of(notebook)) > MOST_BYTES:
+        raise InputError(
+            f"The executed notebook has {byte_size(size)} of output, and a notebook may hold "
+            f"{byte_size(MOST_BYTES)}. Display or record less."
+        )
+
+
+def _size_of(notebook: Notebook) -> int:
+    """At least that of its file, where lines are indented by up to seven spaces."""
+    return len(json.dumps(notebook, separators=(",\n" + " " * 7, ": ")))
 
 
 def bare_charts(notebook: Notebook) -> list[dict[str, Any]]:

@@ -3,6 +3,7 @@
 PyYAML's own guesses make `1e-3` a string, `no` false, `010` eight and `12.10` 12.1.
 """
 
+import math
 import re
 from typing import Any
 
@@ -13,7 +14,7 @@ from gpunb.inputs.text import PathLike, read_text
 
 MOST_BYTES = 2**20
 MOST_VALUES = 100_000
-_TRUTHS = {"true": True, "false": False}
+_WORDS = {"true": True, "false": False, ".inf": math.inf, "-.inf": -math.inf, ".nan": math.nan}
 _INTEGER = re.compile(r"[-+]?\d+(_\d+)*")
 _REAL = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
@@ -29,7 +30,7 @@ class Bare(str):
             return int(self)
         if _REAL.fullmatch(self):
             return float(self)
-        return _TRUTHS.get(self.lower(), str(self))
+        return _WORDS.get(self.lower(), str(self))
 
 
 def read_yaml(path: PathLike) -> Any:

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import numbers
+from decimal import Decimal
 from typing import Any
 
 import pandas as pd
@@ -12,6 +13,7 @@ from gpunb.errors import InputError
 from gpunb.inputs.tables import load_pyarrow
 from gpunb.record import Runs
 from gpunb.record.results import stacked
+from gpunb.record.values import plain
 
 _SAMPLES = ("samples", "base_samples")
 # A spreadsheet runs a cell that starts with one of these, even after blanks.
@@ -49,7 +51,9 @@ def to_csv(table: pd.DataFrame) -> bytes:
                 column = column.mask(column.map(_is_array))
                 if column.isna().all():
                     continue
-            column = column.map(_csv_cell, na_action="ignore")
+            # `map` would make floats of whole numbers that stand beside a gap.
+            pairs = zip(column, column.isna(), strict=True)
+            column = pd.Series([None if gap else _csv_cell(v) for v, gap in pairs], dtype=object)
         cells[_csv_cell(name)] = column
     # With all text quoted, a spreadsheet that splits on semicolons finds no formula within it.
     text = pd.DataFrame(cells).to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC)
@@ -71,7 +75,7 @@ def to_parquet(table: pd.DataFrame) -> bytes:
 
 
 def _csv_cell(value: Any) -> Any:
-    if isinstance(value, bool | numbers.Real):
+    if isinstance(value, bool | numbers.Real | Decimal):
         return value
     text = _as_text(value)
     is_formula = text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r"))
@@ -80,7 +84,9 @@ def _csv_cell(value: Any) -> Any:
 
 def _as_text(value: Any) -> str:
     value = value.tolist() if _is_array(value) else value
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else str(value)
+    if isinstance(value, list | tuple | dict):
+        return json.dumps(plain(value), ensure_ascii=False)
+    return str(value)
 
 
 def _is_array(value: Any) -> bool:

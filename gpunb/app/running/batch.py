@@ -7,8 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import click
-
 from gpunb import charts
 from gpunb.app.running.dask.cluster import Cluster
 from gpunb.app.running.dask.connection import ClusterLost, Workers
@@ -17,7 +15,7 @@ from gpunb.app.running.execution.this_machine import ThisMachine, machine_lock
 from gpunb.app.running.plan.case import Case, Outcome, Place
 from gpunb.app.running.plan.expansion import cases_for
 from gpunb.app.running.plan.parameters import declared_by
-from gpunb.app.running.progress import Progress
+from gpunb.app.running.progress import Progress, say
 from gpunb.app.running.resume.folder import (
     FINISHED,
     FolderFull,
@@ -64,7 +62,7 @@ def run_request(request: Request) -> int:
                 if not request.dry_run or visible_cards():
                     raise
             if request.resume and not folder.path.is_dir():
-                click.echo(f"There is nothing to resume in {folder.path}, so every case runs.")
+                say(f"There is nothing to resume in {folder.path}, so every case runs.")
             found = [""] * len(cases)
             if request.resume:
                 found = resume_status(cases, folder, site.digests)
@@ -77,24 +75,25 @@ def run_request(request: Request) -> int:
     except (ClusterLost, FolderFull) as error:
         ending, status = f"Stopped. {error}", 1
     advice = f"The cases that finished are in {folder.path}. Add --resume to run the rest."
-    click.echo(f"{ending} {advice}", err=True)
+    say(f"{ending} {advice}", err=True)
     return status
 
 
 def _run(cases: list[Case], found: list[str], folder: ResultFolder, site: Site) -> int:
     pending = [case for case, status in zip(cases, found, strict=True) if status != FINISHED]
     skipped = len(cases) - len(pending)
+    folder.prepare(pending)
     already = f", {skipped:,} of them finished already and skipped" if skipped else ""
-    click.echo(f"{counted(len(cases), 'case')}{already}. Results go to {folder.path}")
+    say(f"{counted(len(cases), 'case')}{already}. Results go to {folder.path}")
     for change in list(dict.fromkeys(s for s in found if s not in ("", FINISHED)))[:5]:
-        click.echo(f"Some run again, since {one_line(change)}. Their earlier results stay.")
+        say(f"Some run again, since {one_line(change)}. Their earlier results stay.")
     outcomes, summary = run_batch(pending, folder, site, skipped)
     failures = sum(bool(outcome.error) for outcome in outcomes)
     if failures:
-        click.echo(f"{failures} of {len(cases)} cases failed. --resume runs them again.", err=True)
+        say(f"{failures} of {len(cases)} cases failed. --resume runs them again.", err=True)
     if summary.error:
-        click.echo(f"The summary failed. {one_line(summary.error)}", err=True)
-    click.echo(f"Summary: {summary.path}")
+        say(f"The summary failed. {one_line(summary.error)}", err=True)
+    say(f"Summary: {summary.path}")
     return 1 if failures or summary.error else 0
 
 
@@ -103,9 +102,9 @@ def _list(cases: list[Case], found: list[str]) -> None:
         values = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in case.parameters.items())
         details = [" ".join(values), case.timeout and f"timeout {case.timeout:g} s", status]
         said = "; ".join(str(detail) for detail in details if detail)
-        click.echo(one_line(f"[{number}/{len(cases)}] {case.label}{': ' * bool(said)}{said}"))
+        say(one_line(f"[{number}/{len(cases)}] {case.label}{': ' * bool(said)}{said}"))
     pending = len(cases) - found.count(FINISHED)
-    click.echo(f"{counted(pending, 'case')} would run.")
+    say(f"{counted(pending, 'case')} would run.")
 
 
 def _folder_for(request: Request) -> Path:
@@ -126,7 +125,7 @@ def _site_for(request: Request) -> Iterator[Site]:
     elif request.gpu:
         raise InputError("On a cluster each case takes a free card. Leave out --gpu.")
     else:
-        with contextlib.closing(Workers(request.scheduler, click.echo)) as workers:
+        with contextlib.closing(Workers(request.scheduler, say)) as workers:
             yield Cluster(workers)
 
 
@@ -134,7 +133,6 @@ def run_batch(
     cases: list[Case], folder: ResultFolder, site: Site, skipped: int = 0
 ) -> tuple[list[Outcome], Outcome]:
     """A failed case does not stop the others. Returns their outcomes, and the summary's."""
-    folder.path.mkdir(parents=True, exist_ok=True)
     outcomes, undrawn = [], list[Path]()
 
     def catch_up() -> None:

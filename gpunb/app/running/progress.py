@@ -1,15 +1,26 @@
 """Tells how many cases are done and how long the rest will take."""
 
+import os
 import sys
 import time
 from collections import Counter
 
+import click
 from tqdm import tqdm
 
 from gpunb.app.running.plan.case import Case, Outcome
 from gpunb.display import one_line
 
 _LONGEST_ERROR = 500
+
+
+def say(text: str, err: bool = False) -> None:
+    """Print a line if it can be printed. A batch outlives its reader, such as `| head`."""
+    try:
+        click.echo(text, err=err)
+    except OSError:  # Python would fail again when it flushes the stream at exit.
+        with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), (sys.stderr if err else sys.stdout).fileno())
 
 
 class Progress:
@@ -42,8 +53,9 @@ class Progress:
         self.tick()
 
     def say(self, text: str) -> None:
-        self._bar.write(text)
-        sys.stdout.flush()
+        self._bar.clear()
+        say(text)
+        self._bar.refresh()
 
     def ended(self, case: Case, outcome: Outcome, seconds: float) -> None:
         self._done += 1

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import nbformat
 import pytest
 
 import gpunb
+from gpunb.app import sharing
 
 
 def test_each_way_that_a_case_can_end(command, write_case, tmp_path):
@@ -166,3 +168,85 @@ def test_a_cell_that_is_expected_to_raise(invoke, write_case):
     nbformat.write(notebook, file)
     assert invoke("run", file, "--out", "out").exit_code == 0
     assert gpunb.load_runs("out").problems == {}
+
+
+def test_an_error_that_leaves_no_output_is_named(invoke, write_notebook):
+    file = write_notebook("n = 0", "1 / 0", "%gpu_timeit n")
+    notebook = nbformat.read(file, 4)
+    notebook.cells[1].metadata["tags"] = ["raises-exception"]
+    nbformat.write(notebook, file)
+    done = invoke("run", file, "--out", "out")
+    assert done.exit_code == 1
+    assert "FAILED. UsageError: Line magic function `%gpu_timeit` not found." in done.output
+
+
+def test_a_case_that_fails_after_its_run_has_finished(invoke, write_case):
+    """The record never reaches the notebook, so only its file tells of it."""
+    crash = "import IPython.display, os\nIPython.display.display = lambda *_, **__: os._exit(3)"
+    write_case("n = 0", crash)
+    assert "exit, with status 3" in invoke("run", "mine.ipynb", "--out", "out").output
+    (record,) = Path("out").glob("*.json")
+    assert json.loads(record.read_text())["status"] == "complete"
+    for place in ("out", record):
+        assert gpunb.load_runs(place).overview()["status"].tolist() == ["failed"]
+        assert "No complete run" in invoke("report", place, "--out", "table.csv").output
+    assert invoke("verify", record).exit_code == 1
+
+
+def test_output_that_arrives_long_after_its_cell_has_ended(invoke, write_notebook):
+    """As on a busy machine. papermill by itself gives up after 4 s."""
+    late = """
+kernel = get_ipython().kernel
+publish = kernel._publish_status
+def late(status, *rest, **options):
+    kernel._publish_status = publish
+    kernel.iopub_thread.schedule(lambda: __import__('time').sleep(5))
+    publish(status, *rest, **options)
+kernel._publish_status = late
+"""
+    assert invoke("run", write_notebook(late), "--out", "out").exit_code == 0
+
+
+def test_a_notebook_too_large_to_load_loses_the_middle_of_its_printing(monkeypatch):
+    monkeypatch.setattr(sharing, "MOST_BYTES", 10**6)
+    printed = {"output_type": "stream", "name": "stdout", "text": ["first\n", "x" * 10**6, "last"]}
+    shown = {"output_type": "display_data", "data": {"text/plain": "the record"}}
+    notebook = {"cells": [{"outputs": [printed, shown]}]}
+    sharing.shorten_output(notebook)
+    stream, kept = notebook["cells"][0]["outputs"]
+    assert re.fullmatch(r"first\nx+\n\[800,010 characters are left out.*\nx+last", stream["text"])
+    assert kept == shown
+    shown["data"]["text/plain"] *= 200_000
+    with pytest.raises(ValueError, match=r"2\.1 MiB of output"):
+        sharing.shorten_output(notebook)
+
+
+def test_a_folder_that_cannot_be_written_is_refused_first(invoke, write_notebook, tmp_path):
+    (tmp_path / "out").mkdir(mode=0o555)
+    out = "out" if os.geteuid() else "/proc"  # Root may write to any ordinary folder.
+    done = invoke("run", write_notebook("open('ran', 'w')"), "--out", out)
+    assert (done.exit_code, Path("ran").exists()) == (2, False)
+    assert f"Results cannot be written to {out}" in done.output
+
+
+COLAB_CONFIGURATION = """
+c.IPKernelApp.capture_fd_output = False
+c.IPKernelApp.kernel_class = "google.colab._kernel.Kernel"
+c.InteractiveShellApp.extensions = ["google.colab"]
+c.InteractiveShellApp.reraise_ipython_extension_failures = True
+c.InteractiveShellApp.matplotlib = "inline"
+"""
+
+
+def test_a_batch_under_colabs_configuration_whose_reader_has_gone(write_notebook, tmp_path):
+    (tmp_path / "profile_default").mkdir()
+    (tmp_path / "profile_default/ipython_config.py").write_text(COLAB_CONFIGURATION)
+    reader, writer = os.pipe()
+    os.close(reader)  # as `| head` does
+    argv = [sys.executable, "-m", "gpunb", "run", write_notebook("print(6 * 7)"), "--out", "out"]
+    env = os.environ | {"IPYTHONDIR": str(tmp_path)}
+    status = subprocess.call(argv, stdout=writer, stderr=writer, cwd=tmp_path, env=env, timeout=300)
+    os.close(writer)
+    case, summary = sorted((tmp_path / "out").iterdir())
+    assert (status, summary.name) == (0, "summary.ipynb")
+    assert [output.text for output in nbformat.read(case, 4).cells[0].outputs] == ["42\n"]

@@ -2,6 +2,7 @@ import pytest
 import yaml
 
 from gpunb.app.running.plan.expansion import cases_for
+from gpunb.record.jupyter import parameter_names
 
 CELL = """
 count = 3  # a comment with = in it
@@ -164,3 +165,54 @@ def test_names_that_differ_only_in_case_stay_apart(write_notebook):
 def test_a_mapping_whose_keys_would_change_is_refused(write_notebook):
     with pytest.raises(ValueError, match="turn into text"):
         cases_for(str(write_notebook("w = {1: 0.5}")), [], [("w", "{1: 0.25}")])
+
+
+@pytest.mark.parametrize(
+    ("cell", "text", "value"),
+    [
+        ("x = 16\nhere = !pwd", "1e3", 1000),
+        ("x = 16\nif x > 32:\n    %env WIDE=1\n    !echo wide\nlen?", "8", 8),
+        ("%%time\n\nx = 'a'\n!true", "007", "007"),
+        ("%time x = 1.5", "2", 2.0),
+        ("  x = 'a'\n  y = 2", "1.10", "1.10"),
+        ("x = (7\n% 4)\nawait y", "1e1", 10),
+        ("try:\n    x = 4\nexcept OSError:\n    x = 8", "1e1", 10),
+        ("y = x = ('a', 'b')", "[1, 2]", ["1", "2"]),
+        ("y, (z, x) = 1, (2, 0.5)", "3", 3.0),
+        ("y = 4\nx = y * 2**20", "1e6", 1_000_000),
+        ("x = 2**20", "0.5", 0.5),
+        ("x = 1 / 3", "1", 1.0),
+        ("x = float('inf')", "-inf", float("-inf")),
+        ("x = [2**n for n in range(3)]", "[1]", [1]),
+        ("x = list(range(3))", "[1e3]", [1000]),
+        ("x = os.environ.get('TAG', 'a')", "12.10", "12.10"),
+        ("x = Path('data') / 'a'", "2026", "2026"),
+        ("x: str | None = None", "007", "007"),
+        ("x: str | None = None", "null", None),
+        ("x: 'Optional[int]' = None", "1e3", 1000),
+        ("x: list[str] = []", "[1.10, no]", ["1.10", "no"]),
+        ("x: list[float] = [1]", "[0.5]", [0.5]),
+        ("x: bool", "no", False),
+        ("x = 1  # type: float", "0.5", 0.5),
+        ('x = 1  # @param {type:"number"}', "0.5", 0.5),
+        ("x = {'tag': 'a', 'rate': 0.5}", "{tag: 007, rate: 1}", {"tag": "007", "rate": 1.0}),
+        ("x = 1", "1e23", 10**23),
+        ("x = 0x0F", "0xFF", 255),
+    ],
+)
+def test_cells_as_people_write_them(write_notebook, cell, text, value):
+    (case,) = cases_for(str(write_notebook(cell)), [], [("x", text)])
+    assert repr(case.parameters["x"]) == repr(value)
+
+
+def test_what_a_command_prints_is_no_recorded_parameter(write_notebook):
+    cell = "# Parameters\nn = 1\ntoken = !cat secret\ndef f():\n    local = 1"
+    (case,) = cases_for(str(write_notebook(cell)))
+    assert (case.values, parameter_names([cell])) == ({"n": 1}, ["n"])
+    with pytest.raises(ValueError, match="no parameter 'local'"):
+        cases_for(str(write_notebook(cell)), [], [("local", "2")])
+
+
+def test_a_cell_that_ipython_would_refuse(write_notebook):
+    with pytest.raises(ValueError, match=r"is not Python: .* line 2"):
+        cases_for(str(write_notebook("!true\nx = = 1")))

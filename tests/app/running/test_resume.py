@@ -6,6 +6,8 @@ import nbformat
 import pytest
 
 import gpunb
+from gpunb.app.running.dask import worker
+from gpunb.app.running.plan.case import Place
 from gpunb.app.running.plan.expansion import cases_for
 from gpunb.app.running.resume.folder import ResultFolder
 
@@ -116,6 +118,32 @@ def test_python_files_that_are_data_count_in_full(invoke, pending, write_case, w
     assert (invoke("run", write_plan(), "--out", "out").exit_code, pending()) == (0, 0)
     Path("corpus/text.py").write_text("# other words")
     assert pending() == 1
+
+
+def test_a_folder_named_like_a_value_counts_only_if_it_is_used(
+    invoke, pending, write_notebook, write_plan
+):
+    matters = {"auto": False, "digits": False, "images": True, "tables": True}
+    for name in matters:
+        Path(name).mkdir()
+    cell = "device = 'auto'\ndataset = 'digits'\nlisted = 'images'\nunseen = 'tables'"
+    write_notebook(cell, "import os; os.listdir(listed)", "!ls {unseen}")
+    assert (invoke("run", write_plan(), "--out", "out").exit_code, pending()) == (0, 0)
+    for name, is_input in matters.items():
+        Path(name, "new").touch()
+        assert pending() == is_input, name
+        Path(name, "new").unlink()
+
+
+def test_such_a_folder_never_keeps_a_case_from_a_cluster(write_notebook, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("digits").mkdir()
+    Path("digits/all").write_text("1234")
+    (case,) = cases_for(str(write_notebook("dataset = 'digits'")))
+    place = Place.here(case, Path("out"))
+    assert worker.to_send(case, place)[0] == [place.current / "digits/all"]
+    monkeypatch.setattr(worker, "MOST_BYTES", 3)
+    assert worker.to_send(case, place) == ([], [])
 
 
 def test_a_case_that_0_1_0_finished_is_not_run_again(project, invoke, pending):

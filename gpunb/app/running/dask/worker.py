@@ -1,5 +1,6 @@
 """What a Dask worker does for `gpunb run --scheduler`."""
 
+import contextlib
 import os
 import sysconfig
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ from gpunb.app.running.execution.this_machine import attempt, require_kernel
 from gpunb.app.running.plan.case import Attempt, Case, Place, Variant
 from gpunb.app.running.resume.dependencies import (
     MOST_FILES,
+    doubtful_folders,
     files_under,
     needs_of,
     package_digest,
@@ -58,6 +60,14 @@ def own_code() -> str:
 def to_send(case: Case, place: Place) -> tuple[list[Path], list[Path]]:
     """Files, and the folders that were named, since those may be empty."""
     paths = [path_of(need, place) for need in needs_of(case, place) if travels(need)]
+    if doubtful := [place.current / word for word in doubtful_folders(case, place)]:
+        # Only running the case shows whether it reads these, so they go along if there is room.
+        with contextlib.suppress(InputError):
+            return _within_limits(paths + doubtful, case, place)
+    return _within_limits(paths, case, place)
+
+
+def _within_limits(paths: list[Path], case: Case, place: Place) -> tuple[list[Path], list[Path]]:
     files = sorted({file for path in paths for file in files_under(path, place)})
     size = sum(file.stat().st_size for file in files)
     if size > MOST_BYTES or len(files) > MOST_FILES:

@@ -20,7 +20,7 @@ def _find_modules_beside_the_notebook(folders: list[str], is_variant: bool) -> N
 
 
 def _list_opened_files(listing: str, folders: list[str]) -> None:
-    """Each once for reading and once for writing, for --resume to sort out afterwards."""
+    """Each once for reading, writing and listing, for --resume to sort out afterwards."""
     import glob
     import json
     import os
@@ -45,11 +45,13 @@ def _list_opened_files(listing: str, folders: list[str]) -> None:
     def on_event(event: str, arguments: tuple) -> None:
         if event == "import" and arguments[0].startswith("gpunb.experiments."):
             os.write(descriptor, json.dumps(["package", arguments[0]]).encode() + b"\n")
-        if event != "open" and event != "os.rename":
+        if event not in {"open", "os.rename", "os.listdir", "os.scandir"}:
             return
         try:
             if event == "os.rename":
                 note("wrote", arguments[1])
+            elif event != "open":
+                note("listed", arguments[0])
             else:
                 note("wrote" if arguments[2] & (os.O_WRONLY | os.O_RDWR) else "read", arguments[0])
         except (OSError, TypeError, ValueError):  # An error here would be raised by `open`.

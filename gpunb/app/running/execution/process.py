@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -13,11 +12,12 @@ from pathlib import Path
 
 import psutil
 
-from gpunb.app.running.execution import supervisor
+from gpunb.app.running.execution import failures, supervisor
 from gpunb.app.running.plan.case import Attempt, Case, Place
+from gpunb.app.sharing import shorten_output
 from gpunb.errors import InputError
 from gpunb.files import CASE_VARIABLE, RUNS_VARIABLE
-from gpunb.inputs.notebooks import Notebook, error_of, read_notebook
+from gpunb.inputs.notebooks import Notebook
 
 USES = "uses.jsonl"
 _TICK_SECONDS = 0.5
@@ -43,7 +43,7 @@ def execute(
     meanwhile: Chore = lambda: None,
 ) -> Attempt:
     """`env` sets or, with None, unsets variables. The notebook is not yet fit to share."""
-    started, log = time.monotonic(), scratch / "log"
+    started, log = time.monotonic(), scratch / failures.LOG
     variables = {**_environment(case, place, scratch, source_hash), **(env or {})}
     _prepare(case, scratch)
     with log.open("wb") as log_file:
@@ -67,16 +67,26 @@ def execute(
             running = process.returncode is None
             supervisor.kill_case(scratch, psutil.Process(process.pid) if running else None)
     try:
-        notebook = read_notebook(scratch / "output.ipynb")
-    except InputError as fault:  # papermill never started, or was killed while saving.
-        notebook = case.blank_notebook()
-        if not error and not process.returncode:
-            error = str(fault).replace(str(scratch / "output.ipynb"), "The executed notebook")
-    status = process.returncode
-    if status == supervisor.CELL_RAISED and any(_errors(notebook)):
-        status = 0  # papermill also reports an error that its cell's tag expects.
-    error = error or _cell_error(notebook) or _process_error(status, log)
+        notebook, unreadable = _executed(scratch / "output.ipynb"), None
+    except InputError as fault:
+        notebook, unreadable = case.blank_notebook(), str(fault)
+    error = (
+        failures.cell_error(scratch)
+        or error
+        or failures.breakdown(scratch, process.returncode)
+        or failures.shown_error(notebook)
+        or unreadable
+    )
     return Attempt(notebook, error, time.monotonic() - started, interrupted)
+
+
+def _executed(file: Path) -> Notebook:
+    try:
+        notebook = json.loads(file.read_bytes())
+    except (OSError, ValueError):  # papermill never started, or was killed while saving.
+        raise InputError("The executed notebook is missing or cut short.") from None
+    shorten_output(notebook)
+    return notebook
 
 
 def _prepare(case: Case, scratch: Path) -> None:
@@ -86,6 +96,9 @@ def _prepare(case: Case, scratch: Path) -> None:
         *["-P"] * bool(case.variant.name),  # Before 6.29.3, ignore_cwd alone does nothing.
         *("-m", "ipykernel_launcher"),
         *("-f", "{connection_file}", "--HistoryManager.hist_file=:memory:"),
+        # Colab's /etc/ipython asks for a kernel and an extension that only its own Python has.
+        "--IPKernelApp.kernel_class=ipykernel.ipkernel.IPythonKernel",
+        "--IPKernelApp.reraise_ipython_extension_failures=False",
         f"--IPKernelApp.exec_files={scratch / 'start.py'}",
         f"--IPKernelApp.ignore_cwd={bool(case.variant.name)}",
     ]
@@ -112,7 +125,7 @@ def _environment(
         "repeat": case.repeat,
         "variant": case.variant.name or None,
         "source_hash": source_hash,
-        "parameters": [*case.declared.defaults],
+        "parameters": [*case.values],
         "folders": [str(place.beside), str(place.current)],
         "uses": str(scratch / USES),
     }
@@ -154,29 +167,3 @@ def _let_papermill_save(process: subprocess.Popen[bytes]) -> None:
             kernel.kill()
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(_SAVING_SECONDS)
-
-
-def _cell_error(notebook: Notebook) -> str | None:
-    """papermill's status misses some, such as `sys.exit(0)`."""
-    return next((error for error, is_expected in _errors(notebook) if not is_expected), None)
-
-
-def _errors(notebook: Notebook) -> Iterator[tuple[str, bool]]:
-    for cell in notebook["cells"]:
-        if error := error_of(cell):
-            yield error, "raises-exception" in cell.get("metadata", {}).get("tags", ())
-
-
-def _process_error(status: int, log: Path) -> str | None:
-    if status == supervisor.KERNEL_DIED:
-        return "The kernel died: it ran out of memory, or compiled code crashed."
-    if status < 0:
-        return f"papermill was killed by signal {-status}."
-    if not status:
-        return None
-    # If the kernel could not start, its own error comes first and papermill's last.
-    text = log.read_text(errors="replace").strip()
-    first = re.findall(r"(?m)^[\w.]+Error: .*", text)[:1]
-    return " ".join(dict.fromkeys(first + text.splitlines()[-1:])) or (
-        f"papermill ended with status {status}."
-    )

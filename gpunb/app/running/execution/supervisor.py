@@ -6,18 +6,25 @@ It is started as a script, with its scratch folder as the argument, and imports 
 import contextlib
 import gc
 import json
+import logging
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 import threading
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 KERNEL = "gpunb-case"
-KERNEL_DIED, CELL_RAISED = 138, 139
+# Files in the scratch folder: the error that stopped a cell, and why papermill could not go on.
+CELL_ERROR, BREAKDOWN = "cell-error", "breakdown.json"
 _EXIT_SECONDS = 10  # for a kernel, until SIGTERM. SIGKILL follows after as long again.
+# For a kernel to start, and for a cell's output to arrive after it has ended. papermill allows 60 s
+# and 4 s, which a busy machine exceeds.
+PATIENCE_SECONDS = 600
 
 
 def owner_variable(scratch: Path) -> str:
@@ -58,17 +65,46 @@ def _follow_owner(scratch: Path, may_begin: threading.Event) -> None:
     os._exit(1)
 
 
+def _kernel_manager(kernels: list[subprocess.Popen[bytes]]) -> type:
+    """One that lists its kernel's process in `kernels`, and loses none of its messages."""
+    import zmq.asyncio
+    from jupyter_client.manager import AsyncKernelManager
+
+    class Manager(AsyncKernelManager):
+        def client(self, **options: Any) -> Any:
+            kernels.extend(filter(None, [getattr(self.provisioner, "process", None)]))
+            # ZeroMQ drops output once a thousand messages wait, and the record may be among them.
+            context = zmq.asyncio.Context()
+            context.setsockopt(zmq.RCVHWM, 0)
+            return super().client(**options, context=context)
+
+    return Manager
+
+
 def main(scratch: Path) -> None:
-    may_begin = threading.Event()
+    may_begin, has_begun = threading.Event(), threading.Event()
     watcher = threading.Thread(target=_follow_owner, args=[scratch, may_begin], daemon=True)
     watcher.start()
     tempfile.tempdir = str(scratch)  # for the kernel's connection file
     # papermill would import these for remote paths, which can take longer than the case.
     sys.modules.update(dict.fromkeys(("boto3", "gcsfs", "github", "pyarrow")))  # type: ignore[arg-type]
     import papermill
-    from nbclient.exceptions import DeadKernelError
     from traitlets.config import Config
 
+    def begin(notebook: Any) -> None:
+        may_begin.wait()
+        has_begun.set()
+
+    def note_error(cell: Any, cell_index: int, execute_reply: Any = None) -> None:
+        """Only the kernel's reply has every error. A mistyped magic leaves none in the cell."""
+        if "raises-exception" not in cell.metadata.get("tags", ()):
+            error = execute_reply["content"] if execute_reply else {}  # nbclient 0.6.0 gives none.
+            text = f"{error.get('ename', 'A cell failed')}: {error.get('evalue', '')}"
+            (scratch / CELL_ERROR).write_bytes(text.encode(errors="backslashreplace"))
+
+    kernels: list[subprocess.Popen[bytes]] = []
+    manager = _kernel_manager(kernels)
+    logging.disable()  # The log is for the kernel's last words, which papermill's would follow.
     gc.freeze()  # Otherwise leaving takes a tenth of a second, to dismantle the libraries.
     try:
         papermill.execute_notebook(
@@ -79,14 +115,24 @@ def main(scratch: Path) -> None:
             language="python",
             progress_bar=False,
             config=Config(KernelManager={"shutdown_wait_time": 2 * _EXIT_SECONDS}),
-            on_notebook_start=lambda notebook: may_begin.wait(),
+            kernel_manager_class=manager,
+            start_timeout=PATIENCE_SECONDS,
+            iopub_timeout=PATIENCE_SECONDS,
+            on_notebook_start=begin,
+            on_cell_error=note_error,
         )
     except papermill.PapermillExecutionError:
-        sys.exit(CELL_RAISED)
-    except DeadKernelError:
-        if os.getppid() != int(sys.argv[2]):  # The watcher killed it, and has yet to tidy up.
+        pass  # The error is in CELL_ERROR or in the notebook, unless a cell's tag expects it.
+    except Exception as error:
+        if os.getppid() != int(sys.argv[2]):  # The watcher killed the kernel, and must tidy up.
             watcher.join()
-        sys.exit(KERNEL_DIED)
+        facts = {
+            "kind": type(error).__name__,
+            "message": str(error),
+            "has_begun": has_begun.is_set(),
+            "kernel_status": kernels[0].poll() if kernels else None,
+        }
+        (scratch / BREAKDOWN).write_text(json.dumps(facts))
 
 
 if __name__ == "__main__":

@@ -9,16 +9,15 @@ from pathlib import Path
 
 import filelock
 
+from gpunb.app.running.execution.failures import record_error
 from gpunb.app.running.execution.process import USES, Chore, Tick, execute, scratch_folder
 from gpunb.app.running.plan.case import Attempt, Case, Place, Variant
 from gpunb.app.running.progress import Progress
 from gpunb.app.running.resume.dependencies import Digests, digests_of, locate
-from gpunb.app.running.resume.tracking import DependencyTracker
+from gpunb.app.running.resume.tracking import DependencyTracker, read_listing
+from gpunb.app.sharing import scrub_error
 from gpunb.device.selection import Device, choose_card, visible_cards
 from gpunb.errors import DeviceError, InputError
-from gpunb.inputs.notebooks import Notebook, code_of
-from gpunb.privacy import scrub
-from gpunb.record.loading import Reader
 
 # A case that itself calls `gpunb run` must not wait for its own card.
 _HELD_VARIABLE = "GPUNB_HELD_CARD"
@@ -89,21 +88,10 @@ def attempt(
         tracker = DependencyTracker(case, place)
         variables = dict.fromkeys(unset) | env
         result = execute(case, place, scratch, tick, variables, tracker.source_hash(), meanwhile)
-    error = result.error or _record_error(result.notebook)
-    needs = {} if error else tracker.needs(scratch / USES)
-    return replace(result, error=scrub(error, words=True), needs=needs)
-
-
-def _record_error(notebook: Notebook) -> str | None:
-    try:
-        records = Reader().in_notebook(notebook, "the notebook")
-    except InputError as error:
-        return str(error)
-    if any(record["status"] != "complete" for record in records):
-        return "A check failed."
-    if not records and any("start_run(" in source for source in code_of(notebook)):
-        return "The notebook left no record. End it with run.finish()."
-    return None
+    error, uses = result.error or record_error(result.notebook), read_listing(scratch / USES)
+    needs = {} if error else tracker.needs(uses)
+    error = scrub_error(error, result.notebook)
+    return replace(result, error=error, needs=needs, runs=list(uses["run"]))
 
 
 def card_for(case: Case, gpu: str | None) -> Device | None:

@@ -94,6 +94,7 @@ class Attempt:
     interrupted: bool = False
     needs: dict[str, str | None] = field(default_factory=dict)  # each dependency's digest
     files: dict[str, bytes] = field(default_factory=dict)  # results made on another machine
+    runs: list[str] = field(default_factory=list)  # the id of each record that it wrote
 
     @classmethod
     def lost(cls, case: Case, error: object, interrupted: bool = False) -> "Attempt":

@@ -44,7 +44,7 @@ def cases_for(
     """
     plan = read_plan(target)
     notebooks = [declared_by(_notebook_of(entry)) for entry in plan.entries]
-    known = {name for declared in notebooks for name in declared.defaults}
+    known = {name for declared in notebooks for name in declared.types}
     cases: list[Case] = []
     for entry, declared in zip(plan.entries, notebooks, strict=True):
         files = [Project().preset(preset, declared.notebook) for preset in presets]
@@ -57,7 +57,7 @@ def cases_for(
                 if unknown := values.keys() - known:
                     name = min(unknown)
                     raise InputError(f"{source}: no notebook has {name!r}. {suggest(name, known)}")
-                values = {name: values[name] for name in values if name in declared.defaults}
+                values = {name: values[name] for name in values if name in declared.types}
             forced |= declared.check(values, source)
         labels = [file.stem for file in files]
         room = MOST_CASES // len(plan.variants) - len(cases)
@@ -91,7 +91,7 @@ def _expand(
     values |= declared.check(as_mapping(entry.get("parameters"), f"{origin}: parameters"), origin)
     axes = {}
     matrix = as_mapping(entry.get("matrix"), f"{origin}: matrix")
-    for name, choices in with_known_keys(matrix, declared.defaults, origin).items():
+    for name, choices in with_known_keys(matrix, declared.types, origin).items():
         if not isinstance(choices, list) or not choices:
             raise InputError(f"{origin}: {name} in the matrix must be a list of values.")
         checked = [declared.check({name: choice}, origin)[name] for choice in choices]

@@ -27,6 +27,12 @@ MOST_FILES = 10_000
 _IMPORT = re.compile(r"(?m)(?:^|[;:])[ \t]*(?:from +(\w+)[\w.]* +import|import +([\w., ]+))")
 _QUOTED = re.compile(r"""(?=["']([^"'\n]{1,255})["'])""")
 _COMMAND = re.compile(r"(?m)^[ \t]*[!%]+(.*)")
+_NAMES_PATH = re.compile(r"(?i)dir(?!ect(?!or))|folder|path|(?<!pro)file|root")
+# A variable in a call that opens things, in a shell command, or at the start of a path.
+_USED_AS_PATH = (
+    r"(?m)(?:\b(?:read|scan)_\w+|Path|\w*Folder|\w*_(?:disk|folder|directory)|\.(?:dataset|join)|"
+    r"\bopen|\.run|Popen|system)\([^()\n]*\bNAME\b|![^\n]*[${]NAME\b|\{NAME\}/"
+)
 _NO_PART_IN_RESULTS = sys.stdlib_module_names | {"IPython"}
 
 Digests = dict[str, str | None]  # by need; None for one that is absent
@@ -42,7 +48,9 @@ print(json.dumps([s and list(s.submodule_search_locations or [s.origin]) for s i
 
 def needs_of(case: Case, place: Place) -> set[str]:
     """Files that its plan, its parameters or its code name, and the modules that it imports."""
+    doubtful = doubtful_folders(case, place)
     named = (text for text in _texts(case.values) if _is_input(text, place, folders=True))
+    named = (text for text in named if text not in doubtful)
     needs = {f"file:{text}" for text in (*case.files, *named)}
     pending = [(source, place.current) for source in code_of(case.declared.content)]
     while pending:
@@ -62,6 +70,21 @@ def needs_of(case: Case, place: Place) -> set[str]:
                     code = (file for file in files_under(module, place) if file.suffix == ".py")
                     pending += [(file.read_text(errors="replace"), file.parent) for file in code]
     return needs
+
+
+def doubtful_folders(case: Case, place: Place) -> set[str]:
+    """Plain words among its parameters, such as "auto", that may name a folder by chance.
+
+    One is an input only if the case turns out to look inside. That cannot be seen of a compiled
+    library or a subprocess, so a parameter that is named or used like a path is not in doubt.
+    """
+    words = {text for text in _texts(case.values) if "/" not in text and text[:1] != "~"}
+    words = {w for w in words if _is_input(w, place, True) and not _is_input(w, place, False)}
+    code = "\n".join(code_of(case.declared.content))
+    for name, value in case.values.items() if words else ():
+        if _NAMES_PATH.search(name) or re.search(_USED_AS_PATH.replace("NAME", name), code):
+            words -= set(_texts(value)).difference(case.declared.choices.get(name, ()))
+    return words
 
 
 def path_of(need: str, place: Place) -> Path:

@@ -13,16 +13,15 @@ from typing import Any
 
 from gpunb.app.running.plan.case import Attempt, Case, Outcome, Place, Variant
 from gpunb.app.running.resume.dependencies import Digests, digests_of, travels
-from gpunb.app.sharing import anonymise, save_notebook
+from gpunb.app.sharing import anonymise, save_notebook, scrub_error
 from gpunb.errors import InputError
 from gpunb.files import file_stem, write_atomically
 from gpunb.inputs.notebooks import Notebook, read_notebook
 from gpunb.privacy import restore, scrub
-from gpunb.record.loading import RETRIED, Reader, marks_of
+from gpunb.record.loading import FAILED, RETRIED, Reader, marks_of
 from gpunb.record.run import new_run_id
 
 MARKS_VERSION = 1
-_FAILED = ".failed.ipynb"
 
 FINISHED = "finished"
 
@@ -64,6 +63,19 @@ class ResultFolder:
                     needs = {restore(need): digest for need, digest in case["needs"].items()}
                     self.finished[key].append(needs)
 
+    def prepare(self, cases: list[Case]) -> None:
+        """Make the folder, and refuse it if these cases' results could not be saved there."""
+        for folder in sorted({self.path, *(self.path / case.variant.name for case in cases)}):
+            try:
+                folder.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryFile(dir=folder, prefix=".", buffering=0) as probe:
+                    probe.write(b"\n")
+            except OSError as fault:
+                raise InputError(
+                    f"Results cannot be written to {folder}: {fault.strerror}. "
+                    "Choose another folder with --out."
+                ) from None
+
     def save(self, case: Case, attempt: Attempt) -> Outcome:
         try:
             for name, content in attempt.files.items():
@@ -99,7 +111,7 @@ class ResultFolder:
 
 def save_marked(notebook: Notebook, path: Path, error: str | None, **marks: Any) -> Outcome:
     anonymise(notebook)
-    marks["error"] = scrub(error, words=True)
+    marks["error"] = scrub_error(error, notebook)
     notebook["metadata"]["gpunb"] = marks_of(notebook) | marks
     save_notebook(notebook, path)
     return Outcome(path, error)
@@ -107,12 +119,14 @@ def save_marked(notebook: Notebook, path: Path, error: str | None, **marks: Any)
 
 def failure_named(file: str) -> tuple[str, str] | None:
     """The notebook and the run's id, if a batch gave that name to a failed case's file."""
-    parts = Path(file).name.removesuffix(_FAILED).split("-")
-    return (parts[0], "-".join(parts[-2:])) if file.endswith(_FAILED) else None
+    parts = Path(file).name.removesuffix(FAILED).split("-")
+    return (parts[0], "-".join(parts[-2:])) if file.endswith(FAILED) else None
 
 
 def _write(case: Case, attempt: Attempt, folder: Path) -> Outcome:
     runs = _run_ids(attempt.notebook)
+    if attempt.error:  # A kernel that dies may have written a record, but not yet shown it.
+        runs = list(dict.fromkeys(runs + attempt.runs))
     described = {
         "version": MARKS_VERSION,
         "name": scrub(case.name),
@@ -122,7 +136,7 @@ def _write(case: Case, attempt: Attempt, folder: Path) -> Outcome:
         "runs": runs,
     }
     name = f"{file_stem(scrub(case.name))}-{runs[-1] if runs else new_run_id()}"
-    path = folder / (name + (_FAILED if attempt.error else ".ipynb"))
+    path = folder / (name + (FAILED if attempt.error else ".ipynb"))
     return save_marked(attempt.notebook, path, attempt.error, case=described)
 
 

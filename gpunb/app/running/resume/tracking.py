@@ -12,6 +12,7 @@ from gpunb.app.running.resume.dependencies import (
     MOST_FILES,
     Digests,
     digests_of,
+    doubtful_folders,
     files_under,
     need_for,
     needs_of,
@@ -25,6 +26,8 @@ _WRITES_FILE = re.compile(r"\s*%%(?:write)?file .*?(\S+)\n")
 _COMPILED = re.compile(r"/__pycache__/(\w+)\.[\w.-]+\.pyc$")
 _CHANGED = "changed while it ran"
 
+Uses = dict[str, dict[str, int]]
+
 
 class DependencyTracker:
     """Made just before the case runs."""
@@ -32,6 +35,7 @@ class DependencyTracker:
     def __init__(self, case: Case, place: Place) -> None:
         self._case, self._place = case, place
         self._before = digests_of(needs_of(case, place), case.variant, place)
+        self._doubtful = {f"file:{word}" for word in doubtful_folders(case, place)}
         files = (need for need in self._before if not need.startswith("package:"))
         self._stamps = {need: self._stamp(need) for need in files}
 
@@ -48,9 +52,8 @@ class DependencyTracker:
         text = json.dumps([self._case.cell_hashes(), code], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
-    def needs(self, listing: Path) -> Digests:
-        """`listing` has what the kernel opened, and what the run declared."""
-        uses = _read_listing(listing)
+    def needs(self, uses: Uses) -> Digests:
+        """`uses` has what the kernel opened, and what the run declared."""
         read = set(map(Path, uses["read"]))
         written = {Path(name) for name in uses["wrote"] if "/__pycache__/" not in name}
         declared = set(map(Path, uses["file"])) | {
@@ -62,21 +65,24 @@ class DependencyTracker:
         def is_output(need: str) -> bool:
             if need not in self._stamps or self._path(need) in declared | subjects:
                 return False
-            path = self._path(need)
-            if any(file.is_relative_to(path) for file in written):
+            if self._holds_any(need, written):
                 return True
             # A subprocess or a compiled library may write unseen.
-            was_read = self._is_code(need) or any(file.is_relative_to(path) for file in read)
+            was_read = self._is_code(need) or self._holds_any(need, read)
             return not was_read and self._stamp(need) != self._stamps[need]
 
         kept = {need: digest for need, digest in self._before.items() if not is_output(need)}
         inputs = self._inputs(uses["read"], written)
         more = {*inputs, *(need_for(path, self._place) for path in declared)}
         more |= {need_for(path, self._place, is_code=True) for path in subjects}
+        seen = read | set(map(Path, uses["listed"]))
+        for need in self._doubtful:
+            if self._holds_any(need, seen) and not self._holds_any(need, written):
+                more.add(need)
         more |= {f"package:{package_of(name)}" for name in uses["package"]}
         found = digests_of(more - kept.keys(), self._case.variant, self._place)
         found |= {need: _CHANGED for need, changed in inputs.items() if changed}
-        return {need: digest for need, digest in found.items() if digest} | kept
+        return {n: digest for n, digest in found.items() if digest or n in self._doubtful} | kept
 
     def _inputs(self, read: dict[str, int], written: set[Path]) -> dict[str, bool]:
         """The user's own files and modules that it only read, and whether each changed since."""
@@ -102,6 +108,10 @@ class DependencyTracker:
         name = _name_of(need)
         return need not in self._stamps or name.endswith(".py") or f"package:{name}" in self._before
 
+    def _holds_any(self, need: str, files: set[Path]) -> bool:
+        path = self._path(need)
+        return any(file.is_relative_to(path) for file in files)
+
     def _path(self, need: str) -> Path:
         return Path(os.path.normpath(path_of(need, self._place)))
 
@@ -113,9 +123,9 @@ def _name_of(need: str) -> str:
     return Path(need.partition(":")[2]).name
 
 
-def _read_listing(listing: Path) -> dict[str, dict[str, int]]:
+def read_listing(listing: Path) -> Uses:
     """For each kind of use, the names, with when each file had last changed if that was noted."""
-    uses: dict[str, dict[str, int]] = defaultdict(dict)
+    uses: Uses = defaultdict(dict)
     for line in listing.read_text().split("\n")[:-1] if listing.exists() else []:
         kind, name, *changed = json.loads(line)
         uses[kind].setdefault(name, sum(changed))
