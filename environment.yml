@@ -6,6 +6,7 @@ channels:
 dependencies:
   - python>=3.11,<3.14
   - altair>=5.5
+  - charset-normalizer>=3.3
   - click>=8.1
   - cuda-bindings>=12.8
   - cupy>=14

@@ -39,6 +39,10 @@ class Described(ABC):
         return f"<p><b>{html.escape(title)}</b></p><table>{body}</table>"
 
 
+def listing(names: list[str], most: int = 6) -> str:
+    return ", ".join(names[:most]) + (f", … {names[-1]}" if len(names) > most else "")
+
+
 def quantity(value: float, unit: str) -> str:
     """Three significant digits with an SI prefix: 3.35 TB/s, 12.0 µs."""
     rounded = float(f"{value:.3g}")

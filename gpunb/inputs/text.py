@@ -1,6 +1,5 @@
 """Finding a user's file, and reading it as text or JSON however it was saved."""
 
-import codecs
 import gzip
 import json
 import os
@@ -9,6 +8,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
 import numpy as np
 
 from gpunb.display import byte_size
@@ -19,13 +19,8 @@ PathLike = str | os.PathLike[str]
 MOST_DEPTH = 100
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_NARROW = ["utf_8", "cp1252"]
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]  # Only their text has zero bytes.
 
 
 def as_path(path: PathLike) -> Path:
@@ -49,7 +44,7 @@ def existing_file(path: PathLike) -> Path:
     return file
 
 
-def read_text(path: PathLike, limit: int) -> str:
+def read_text(path: PathLike, limit: int, encoding: str | None = None) -> str:
     """The text of a plain or gzipped file of at most `limit` bytes, with Unix line ends."""
     file = existing_file(path)
     too_large = InputError(f"{file} is over the limit of {byte_size(limit)} for its kind.")
@@ -61,14 +56,16 @@ def read_text(path: PathLike, limit: int) -> str:
                 content = unpacked.read(limit + 1)
         else:
             content = file.read_bytes()
-        text = _decode(content, file.name) if len(content) <= limit else None
-    except (OSError, EOFError, zlib.error, UnicodeError) as error:
+        if len(content) > limit:
+            raise too_large
+        text = content.decode(encoding) if encoding else _decode(content, file.name)
+    except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{file} cannot be read: {error}. Save or copy it again.") from None
-    if text is None:
-        raise too_large
-    if "\0" in text:
-        raise InputError(f"{file} is not a text file. Save it as UTF-8 text.")
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    except (UnicodeError, LookupError) as error:
+        raise InputError(f"{file} cannot be read with encoding={encoding!r}: {error}.") from None
+    if text is None or "\0" in text:
+        raise InputError(f"{file} is not a text file in a known encoding. Save it as UTF-8 text.")
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
 
 
 def read_json(path: PathLike, limit: int) -> Any:
@@ -101,29 +98,25 @@ def _is_too_deep(text: str) -> bool:
     return False
 
 
-def _decode(content: bytes, name: str) -> str:
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return content.decode(encoding).lstrip("\ufeff")
-    head = content[:400]
-    for encoding, high_bytes in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
-        if high_bytes.count(0) > len(head) / 3:
-            return content.decode(encoding)
-    try:
-        return content.decode("utf-8")
-    except UnicodeDecodeError:
-        return _as_western(content, name)
-
-
-def _as_western(content: bytes, name: str) -> str:
-    """Nothing in a file says which code page Windows saved it in."""
-    text = content.decode("cp1252", "replace")
-    if "\ufffd" in text or "\0" in text:
-        raise InputError(f"{name} is not a text file in a known encoding. Save it as UTF-8 text.")
-    start = int(np.argmax(np.frombuffer(content, np.uint8) > 127))
-    warnings.warn(
-        f"{name} is not UTF-8, and was read as Windows-1252. If "
-        f"{text[max(0, start - 8) : start + 12]!r} looks wrong, save it as UTF-8.",
-        stacklevel=2,
+def _decode(content: bytes, name: str) -> str | None:
+    # Tables and JSON look like noise to the library, so no threshold may rule their text out.
+    matches = charset_normalizer.from_bytes(
+        content,
+        cp_isolation=_WIDE if b"\0" in content else _NARROW,
+        threshold=np.inf,
+        preemptive_behaviour=False,
     )
-    return text
+    # Valid UTF-8 is no accident, and the wrong byte order leaves no digits or line ends.
+    match = max(
+        matches,
+        key=lambda each: (each.encoding != "cp1252", sum(map(str.isascii, str(each)[:400]))),
+        default=None,
+    )
+    if match and match.encoding == "cp1252":  # Nothing in a file names its code page.
+        start = int(np.argmax(np.frombuffer(content, np.uint8) > 127))
+        warnings.warn(
+            f"{name} is not UTF-8, and was read as Windows-1252. If "
+            f"{str(match)[max(0, start - 8) : start + 12]!r} looks wrong, save it as UTF-8.",
+            stacklevel=2,
+        )
+    return str(match) if match else None

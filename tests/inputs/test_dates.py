@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpunb.experiments.boosting import load_dataset
+from gpunb.experiments.retrieval.embeddings import read_embeddings
 from gpunb.inputs.dates import is_date, read_dates
-from gpunb.inputs.tables import read_table
 
 FORMS = [
     "%Y-%m-%d %H:%M:%S",
@@ -23,8 +23,8 @@ TELLING = datetime.datetime(2026, 1, 31, 0, 30)
 
 
 def seconds_in(tmp_path, *cells):
-    (tmp_path / "t.csv").write_text("x;y;when\n" + "".join(f"0.5;1.5;{cell}\n" for cell in cells))
-    return read_table(tmp_path / "t.csv").unix_seconds("when").tolist()
+    (tmp_path / "t.csv").write_text("x;y;timestamp\n" + "".join(f"0.5;1.5;{cell}\n" for cell in cells))
+    return read_embeddings(tmp_path / "t.csv").found["timestamp"].tolist()
 
 
 @given(

@@ -18,7 +18,7 @@ from gpunb.errors import InputError, real_number, suggest, whole_number
 from gpunb.experiments.retrieval.graph import PHASES
 from gpunb.experiments.retrieval.layout import MOST_MODALITIES, MOST_ROWS, NO_EPISODE, ROW, ids_of
 from gpunb.experiments.retrieval.metadata import Label
-from gpunb.inputs.tables import LATEST_LIKELY_TIME
+from gpunb.inputs.dates import LATEST_LIKELY_TIME
 
 _VALUES_PER_BLOCK = 2**23
 

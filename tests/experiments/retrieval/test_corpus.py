@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpunb.experiments.retrieval.corpus import from_file, load_corpora, read_embeddings
+from gpunb.experiments.retrieval.corpus import from_file, load_corpora
+from gpunb.experiments.retrieval.embeddings import read_embeddings
 
 VECTORS = np.array([[0.5, -1.25, 3.0], [1.5, 0.125, -2.5], [1234.5, 1e-05, 0.75]])
 FRAME = pd.DataFrame(VECTORS)
@@ -37,7 +38,7 @@ TEXTS = {
 
 def read(tmp_path, text, columns=""):
     (tmp_path / "v.csv").write_text(text, "utf-8")
-    return read_embeddings(tmp_path / "v.csv", columns)
+    return read_embeddings(tmp_path / "v.csv", columns).found
 
 
 @pytest.mark.parametrize("form", TEXTS)
@@ -101,7 +102,7 @@ def test_what_is_known_of_each_memory(tmp_path, frame, suffix):
         modality=["text", "Image", "audio"],
     )
     getattr(frame, f"to_{suffix}")(tmp_path / f"v.{suffix}")
-    found = read_embeddings(tmp_path / f"v.{suffix}")
+    found = read_embeddings(tmp_path / f"v.{suffix}").found
     np.testing.assert_array_equal(found["vectors"], VECTORS)
     assert (found["timestamp"].tolist(), found["importance"].tolist()) == (
         [0, 60, 86400],

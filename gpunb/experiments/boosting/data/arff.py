@@ -2,22 +2,26 @@
 
 import re
 from array import array
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from gpunb.errors import InputError
-from gpunb.experiments.boosting.data.columns import Columns
+from gpunb.experiments.boosting.matrices import dense
 from gpunb.inputs.names import repeated_names
-from gpunb.inputs.tables import MOST_TEXT_BYTES
-from gpunb.inputs.text import PathLike, existing_file, read_text
+from gpunb.inputs.tables import Table
+from gpunb.inputs.text import PathLike, read_text
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)
-_CELL = re.compile(rf"\s*((?:\d+\s+)?(?:{_QUOTED})|[^,]*)\s*(?:,|$)")
+_BETWEEN_COMMAS = re.compile(rf"(?:\d+\s+)?(?:{_QUOTED})|[^,\s][^,]*")
+_BETWEEN_BLANKS = re.compile(rf"{_QUOTED}|[^,\s]+")
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 _BEFORE_COMMENT = re.compile(rf"""(?:{_QUOTED}|[^%])*""")
 _MOST_XML_BYTES = 2**26
 
@@ -25,12 +29,9 @@ _MOST_XML_BYTES = 2**26
 @dataclass
 class _Attribute:
     name: str
-    codes: dict[str, float] | None  # None if it is numeric
+    codes: dict[str, float] | None  # the number that stands for each text; None if it is numeric
     is_open: bool = False  # a string or a date: any text may follow
-
-    @property
-    def is_text(self) -> bool:
-        return self.codes is not None and (self.is_open or not all(map(_is_number, self.codes)))
+    is_number: bool = False  # Each code is the number that its text spells.
 
     @property
     def unwritten(self) -> float:
@@ -45,15 +46,50 @@ class _Attribute:
             return float(text)
         if self.is_open:
             return self.codes.setdefault(text, len(self.codes))
-        if text not in self.codes and not self.is_text and float(text) in self.codes.values():
+        if text not in self.codes and self.is_number and float(text) in self.codes.values():
             return float(text)
         return self.codes[text]
 
 
-def read_arff(path: PathLike) -> tuple[Columns, list[str]]:
+@dataclass
+class _ArffTable(Table):
+    """Its values lie in one matrix, since a sparse file may have very many attributes."""
+
+    attributes: list[_Attribute] = field(default_factory=list)
+    matrix: Any = None  # dense or CSC
+    may_hold_boxes = False
+
+    def __post_init__(self) -> None:
+        self.names = [attribute.name for attribute in self.attributes]
+        self._places = {name: place for place, name in enumerate(self.names)}
+        self.declared = {
+            a.name: list(a.codes) for a in self.attributes if a.codes and not a.is_open
+        }
+
+    def column(self, name: str) -> pd.Series:
+        place = self._places[name]
+        values = pd.Series(dense(self.matrix[:, [place]], np)[:, 0], self.cells.index)
+        codes = self.attributes[place].codes
+        return values.map({code: text for text, code in codes.items()}) if codes else values
+
+    def texts(self, name: str) -> pd.Series:
+        return self.column(name).fillna("?") if name in self.declared else super().texts(name)
+
+    def gaps(self, name: str) -> np.ndarray:
+        return np.array(self.column(name).isna())
+
+    def holds_numbers(self, name: str) -> bool:
+        return self.attributes[self._places[name]].is_number
+
+    def numbers(self, names: list[str]) -> Any:
+        for name in (name for name in names if not self.holds_numbers(name)):
+            self.refuse(name, ~self.gaps(name), "declared as a number")
+        return self.matrix[:, [self._places[name] for name in names]]
+
+
+def read_arff(text: str, file: Path) -> tuple[Table, list[str]]:
     """Also gives the labels, if the relation's name has MEKA's "-C n"."""
-    file = existing_file(path)
-    lines = enumerate(read_text(file, MOST_TEXT_BYTES).split("\n"), 1)
+    lines = enumerate(text.split("\n"), 1)
     content = ((number, line) for number, raw in lines if (line := _without_comment(raw)))
     attributes, label_count = [], 0
     for number, line in content:
@@ -79,10 +115,10 @@ def read_arff(path: PathLike) -> tuple[Columns, list[str]]:
         raise InputError(f"{file} has no rows. ARFF needs @attribute lines, @data, and then rows.")
     matrix = sparse.csr_array((values, places, starts), shape=(len(numbers), len(names)))
     is_dense = 2 * len(values) > len(numbers) * len(names)
-    levels = {a.name: list(a.codes or ()) for a in attributes if a.is_text}
     cells = matrix.toarray() if is_dense else matrix.tocsc()
     labels = names[label_count:] if label_count < 0 else names[:label_count]
-    return Columns(file, names, cells, np.array(numbers), levels), labels
+    rows = pd.DataFrame(index=numbers)
+    return _ArffTable(rows, file, [], "line", False, attributes=attributes, matrix=cells), labels
 
 
 def read_label_list(path: PathLike) -> list[str]:
@@ -111,11 +147,13 @@ def _attribute(line: str, place: str) -> _Attribute:
         raise InputError(f"{place} holds {line[:40]!r}, where @attribute or @data should be.")
     name, kind = _unquoted(match[1]), match[2]
     if kind.startswith("{") and kind.endswith("}"):
-        texts = list(dict.fromkeys(map(_unquoted, _cells(kind[1:-1]))))
-        values = map(float, texts if all(map(_is_number, texts)) else range(len(texts)))
-        return _Attribute(name, dict(zip(texts, values, strict=True)))
+        cells = _cells(kind[1:-1], _BETWEEN_COMMAS if "," in kind else _BETWEEN_BLANKS)
+        texts = list(dict.fromkeys(map(_unquoted, cells)))
+        is_number = all(map(_is_number, texts)) and len(set(map(float, texts))) == len(texts)
+        values = map(float, texts if is_number else range(len(texts)))
+        return _Attribute(name, dict(zip(texts, values, strict=True)), is_number=is_number)
     if kind.lower().startswith(("numeric", "real", "integer")):
-        return _Attribute(name, None)
+        return _Attribute(name, None, is_number=True)
     if kind.lower().startswith(("string", "date")):
         return _Attribute(name, {}, is_open=True)
     raise InputError(
@@ -125,18 +163,19 @@ def _attribute(line: str, place: str) -> _Attribute:
 
 
 def _row(line: str, attributes: list[_Attribute], place: str) -> dict[int, float]:
-    if re.search(r",\s*\{[^,]*\}$", line):
+    if line.endswith("}") and re.search(r"[,\s]\s*\{[\d.\s]*\}$", line):
         raise InputError(f"{place} ends in a row's weight. Remove it, and pass sample_weight.")
     if line.startswith("{"):
-        pairs = [cell.split(None, 1) for cell in _cells(line[1:-1]) if cell]
+        pairs = [cell.split(None, 1) for cell in _cells(line[1:-1], _BETWEEN_COMMAS) if cell]
         if not line.endswith("}") or not all(len(p) == 2 and p[0].isdecimal() for p in pairs):
             raise InputError(f"{place} is cut short, or no sparse row such as {{0 1.5, 7 1}}.")
         cells = {int(index): cell for index, cell in pairs}
         if len(cells) < len(pairs) or max(cells, default=0) >= len(attributes):
             raise InputError(f"{place} repeats an index, or has one past {len(attributes) - 1}.")
     else:
-        is_spaced = not any(mark in line for mark in ",'\"")
-        cells = dict(enumerate(line.split() if is_spaced else _cells(line.removesuffix(","))))
+        cells = dict(enumerate(_cells(line.removesuffix(","), _BETWEEN_COMMAS)))
+        if len(cells) < len(attributes):  # Blanks part values too, unless a value needs them.
+            cells = dict(enumerate(_BETWEEN_BLANKS.findall(line)))
         if len(cells) != len(attributes):
             raise InputError(f"{place} has {len(cells)} values for {len(attributes)} attributes.")
     row = {}
@@ -151,10 +190,9 @@ def _row(line: str, attributes: list[_Attribute], place: str) -> dict[int, float
     return row
 
 
-def _cells(text: str) -> list[str]:
-    if "'" in text or '"' in text:
-        return [cell.strip() for cell in _CELL.findall(text)[:-1]]
-    return [cell.strip() for cell in text.split(",")]
+def _cells(text: str, form: re.Pattern[str]) -> list[str]:
+    is_plain = form is _BETWEEN_COMMAS and "'" not in text and '"' not in text
+    return [cell.strip() for cell in (text.split(",") if is_plain else form.findall(text))]
 
 
 def _without_comment(line: str) -> str:
@@ -164,7 +202,11 @@ def _without_comment(line: str) -> str:
 
 def _unquoted(text: str) -> str:
     is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
-    return re.sub(r"\\(.)", r"\1", text[1:-1]) if is_quoted else text
+    return re.sub(r"\\(u[\da-fA-F]{4}|.)", _unescaped, text[1:-1]) if is_quoted else text
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    return chr(int(escape[1][1:], 16)) if escape[1][1:] else _ESCAPES.get(escape[1], escape[1])
 
 
 def _is_number(text: str) -> bool:

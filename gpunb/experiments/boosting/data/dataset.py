@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpunb.display import Described, counted, numbered
+from gpunb.display import Described, counted, listing, numbered
 from gpunb.errors import InputError
 from gpunb.experiments.boosting.matrices import dense
 
@@ -28,7 +28,8 @@ class Dataset(Described):
             which `like` allows.
         feature_names: The names of the columns of `X`.
         target_names: The names of the columns of `y`.
-        notes: Sentences that say which columns were dropped or encoded.
+        notes: Sentences that say which lines and columns were dropped or encoded.
+        source: How the file was understood: its rows, delimiter, header and target columns.
 
     Example:
         >>> import numpy as np
@@ -42,6 +43,7 @@ class Dataset(Described):
     feature_names: list[str]
     target_names: list[str]
     notes: list[str] = field(default_factory=list)
+    source: str = ""
 
     @property
     def task(self) -> str:
@@ -53,11 +55,7 @@ class Dataset(Described):
             raise InputError("This dataset has no targets, and so no task.")
         if self.y.ndim == 2:
             return MULTILABEL if self.y.dtype == np.uint8 else REGRESSION
-        if self.y.dtype.kind in "fiu":
-            distinct = len(np.unique(self.y))
-            if (self.y % 1).any() or distinct > min(_MOST_NUMBERED_CLASSES, len(self.y) / 2 + 1):
-                return REGRESSION
-        return MULTICLASS
+        return MULTICLASS if are_classes(self.y) else REGRESSION
 
     @property
     def label_names(self) -> list[str]:
@@ -84,21 +82,24 @@ class Dataset(Described):
     def describe(self) -> tuple[str, dict[str, str]]:
         """Return the title and the named lines that a notebook shows for this dataset."""
         title = f"{counted(self.X.shape[0], 'row')} of {counted(self.X.shape[1], 'feature')}"
-        rows = {"features": listing(self.feature_names)}
+        rows = {"read from": self.source} if self.source else {}
+        rows["features"] = listing(self.feature_names)
         if self.y is not None:
             rows[f"{self.task}, {len(self.label_names):,}"] = listing(self.label_names)
         return title, rows | numbered("note", self.notes)
 
 
-def listing(names: list[str], most: int = 6) -> str:
-    return ", ".join(names[:most]) + f", … {names[-1]}" * (len(names) > most)
+def are_classes(y: np.ndarray) -> bool:
+    most = min(_MOST_NUMBERED_CLASSES, len(y) / 2 + 1)
+    return y.dtype.kind not in "fiu" or not ((y % 1).any() or len(np.unique(y)) > most)
 
 
 def feature_matrix(matrix: Any) -> Any:
     """float32, unless that would round whole numbers: an estimator can then say what it loses."""
-    sizes = np.abs(matrix.data if sparse.issparse(matrix) else matrix)
-    is_large = np.max(sizes, initial=0, where=np.isfinite(sizes)) > 2**24
-    return compact(matrix.astype(np.float64 if is_large else np.float32))
+    values = matrix.data if sparse.issparse(matrix) else matrix
+    is_large = np.isfinite(values[(values > 2**24) | (values < -(2**24))]).any()
+    dtype = np.float64 if is_large else np.float32
+    return compact(matrix.astype(dtype)) if sparse.issparse(matrix) else matrix.astype(dtype, "C")
 
 
 def target_array(y: Any) -> Any:

@@ -1,19 +1,21 @@
 """LIBSVM's sparse text, with one label a row or many, and the Extreme Classification variant."""
 
+import contextlib
+import io
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.datasets import load_svmlight_file
 
 from gpunb.errors import InputError
 
 MOST_INDEX = 2**23 - 2
 
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_PAIR = rf"\d+:(?:{_NUMBER}|[-+]?inf|nan)"
 _ROW = re.compile(
-    rf"(?:({_NUMBER}(?:,\s*{_NUMBER})*+)(?:\s+|$))?(?:qid:\d+\s+)?((?:{_PAIR}(?:\s+|$))*+)", re.I
+    r"(?:[-+\d.eE]+(?:,\s*[-+\d.eE]+)*+\s+)?(?:qid:\d+\s+)?(?:\d+:[-+\w.]+(?:\s+|$))++"
 )
 _HEADER = re.compile(r"(\d+)\s+(\d+)\s+(\d+)")
 
@@ -22,14 +24,13 @@ _HEADER = re.compile(r"(\d+)\s+(\d+)\s+(\d+)")
 class SparseRows:
     features: sparse.csr_array  # its columns are the file's own indices
     first_index: int  # 1 in LIBSVM, unless the file uses 0
-    labels: list[list[float]]
+    labels: list[tuple[float, ...]]
     label_count: int | None  # if the file states it
 
 
 def looks_like_libsvm(text: str) -> bool:
     lines = [line for raw in text[: 2**20].split("\n")[:50] if (line := _content(raw))]
-    rows = [row for line in lines if (row := _ROW.fullmatch(line)) and row[2]]
-    return 2 * len(rows) >= len(lines) > 0
+    return 2 * sum(bool(_ROW.fullmatch(line)) for line in lines) >= len(lines) > 0
 
 
 def parse_libsvm(text: str, origin: str) -> SparseRows:
@@ -53,31 +54,41 @@ def parse_libsvm(text: str, origin: str) -> SparseRows:
             )
     if not rows:
         raise InputError(f"{origin} has no rows.")
-    labels, pairs = [], []
-    for number, line in rows:
-        if not (row := _ROW.fullmatch(line)):
-            raise InputError(
-                f"{origin}, line {number}, holds {line[:40]!r}. "
-                "A row must be labels and then pairs, such as 3,7 1:0.5 12:1."
-            )
-        labels.append([float(label) for label in row[1].split(",")] if row[1] else [])
-        pairs.append(np.array(row[2].replace(":", " ").split(), float).reshape(-1, 2))
-        indices, last = pairs[-1][:, 0], min(width - 1, MOST_INDEX) if header else MOST_INDEX
-        if len(indices) and (indices.max() > last or len(set(indices)) < len(indices)):
-            raise InputError(
-                f"{origin}, line {number}, repeats an index, or has one past {last:,}."
-            )
-        if label_count is not None and not all(x % 1 == 0 <= x < label_count for x in labels[-1]):
+    if max(width, label_count or 0) > MOST_INDEX:
+        raise InputError(f"{origin} announces more than {MOST_INDEX:,} features or labels.")
+    last = width - 1 if header else MOST_INDEX
+    try:
+        features, labels = _load(rows, last, origin)
+    except InputError:  # The format wants a row's indices in order, but not every writer obeys.
+        features, labels = _load([(number, _tidied(line)) for number, line in rows], last, origin)
+    for (number, _), row in zip(rows, labels, strict=True):
+        if label_count is not None and not all(x % 1 == 0 <= x < label_count for x in row):
             raise InputError(
                 f"{origin}, line {number}, has a label outside 0 to {label_count - 1}."
             )
-    if max(width, label_count or 0) > MOST_INDEX:
-        raise InputError(f"{origin} announces more than {MOST_INDEX:,} features or labels.")
-    indices, values = np.concatenate(pairs).T
-    starts = np.r_[0, np.cumsum([len(each) for each in pairs])]
-    shape = len(rows), width or int(indices.max(initial=0)) + 1
-    features = sparse.csr_array((values, indices.astype(np.int32), starts), shape=shape)
-    return SparseRows(features, int(not header and indices.all()), labels, label_count)
+    features.resize(len(rows), width or features.shape[1])
+    first_index = int(not header and features.indices.all())
+    return SparseRows(sparse.csr_array(features), first_index, labels, label_count)
+
+
+def _load(rows: list[tuple[int, str]], last: int, origin: str) -> tuple[Any, list[Any]]:
+    """scikit-learn names no line, so a fault is looked for in each half."""
+    content = "\n".join(line or "0:0" for _, line in rows).encode()
+    with contextlib.suppress(ValueError, OverflowError):
+        features, labels = load_svmlight_file(io.BytesIO(content), multilabel=True, zero_based=True)
+        if features.shape[1] <= last + 1 and np.isfinite([x for row in labels for x in row]).all():
+            return features, labels
+    for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]) if len(rows) > 1 else ():
+        _load(half, last, origin)
+    raise InputError(
+        f"{origin}, line {rows[0][0]}, repeats an index, or has one past {last:,}, or is not "
+        f"labels and then pairs, such as 3,7 1:0.5 12:1. It holds {rows[0][1][:40]!r}."
+    )
+
+
+def _tidied(line: str) -> str:
+    parts = re.sub(r",\s+", ",", line).split()
+    return " ".join(sorted(parts, key=lambda p: int(m[1]) if (m := re.match(r"(\d+):", p)) else -1))
 
 
 def _content(line: str) -> str:

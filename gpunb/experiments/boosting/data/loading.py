@@ -7,26 +7,28 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from gpunb.display import counted, listing
 from gpunb.errors import InputError, suggest, whole_number
 from gpunb.experiments.boosting.data import arff, libsvm
-from gpunb.experiments.boosting.data.columns import (
+from gpunb.experiments.boosting.data.dataset import Dataset, feature_matrix, target_array
+from gpunb.experiments.boosting.data.features import (
     LIST_MARK,
-    Columns,
-    columns_of,
-    encode_features,
+    choose_features,
     features_named,
-    from_label_sets,
-    number_text,
-    read_targets,
+    matrix_of,
     spelling_notes,
-    unseen_notes,
 )
-from gpunb.experiments.boosting.data.dataset import Dataset, feature_matrix, listing, target_array
+from gpunb.experiments.boosting.data.targets import from_label_sets, from_numbers, read_labels
 from gpunb.inputs.arrays import read_arrays
-from gpunb.inputs.tables import MOST_TEXT_BYTES, read_table
+from gpunb.inputs.delimited import read_delimited
+from gpunb.inputs.numbers import number_text
+from gpunb.inputs.table_layout import TextFormat
+from gpunb.inputs.tables import MOST_TEXT_BYTES, PARQUET, Table, read_parquet
 from gpunb.inputs.text import PathLike, existing_file, read_text
 
+_LIBSVM = (".svm", ".libsvm", ".svmlight")
 _ARRAY_NAMES = {"X": ("x", "features", "data"), "y": ("y", "targets", "target", "labels")}
 
 Names = str | Sequence[str] | None
@@ -91,23 +93,31 @@ def load_dataset(
     drop: Names = None,
     separator: str | None = None,
     like: Any = None,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
 ) -> Dataset:
     """Read ARFF, LIBSVM, the Extreme Classification format, delimited text, Parquet or npz.
 
     A column of text becomes a 0/1 column for each value, such as "colour=red". Dates, lists,
     amounts such as "7%", text that hardly repeats and text with over 256 values are refused.
-    A column is dropped as an id if it is named "id"; or if nine in ten of its values are distinct
-    and it has a name such as "doc_id", or is a first column of single words or unnamed row numbers.
+    The index that pandas or R wrote is dropped. A column is dropped as an id if it is named "id";
+    or if nine in ten of its values are distinct and it has a name such as "doc_id", or is a first
+    column of single words.
 
     Empty cells, NA, N/A, #N/A, NaN, null, None, ? and - are missing values. Any other text among
     numbers is refused. True and false, yes and no, and an x in a box are 1 and 0. A row without a
     target is refused, unless several targets hold only such marks, where an empty cell is 0.
+    Classes stay text if numbers would merge them, as with 007 and 7. Rows of units or totals, and
+    rows with too few cells, are refused.
 
-    Delimiters, decimal commas, a title above the header, and UTF-8, -16 and -32 are recognised.
-    Other text is read as Windows-1252, with a warning. A number such as 1,200 is refused if
-    nothing shows what its mark means, as is 1.200 between semicolons. So are rows of units or
-    totals, rows with too few cells, and ARFF's row weights. LIBSVM's features are numbered from 1
-    unless a 0 appears, and its blank lines are skipped.
+    One target column may hold lists. Lists of 0 and 1, or of real numbers, have a place for each
+    target. Lists of words, or of whole numbers that vary in length, name the row's labels.
+
+    In ARFF, only ? is missing, and a nominal is encoded by its declared values; one of just two
+    numbers, such as {0,1}, stays one column. Row weights are refused. LIBSVM's features are
+    numbered from 1 unless a 0 appears, and its blank lines are skipped.
 
     Args:
         path: The file. Text may be gzipped, and may hold up to 1 GiB. An npz file holds `X`, `y`,
@@ -123,9 +133,18 @@ def load_dataset(
             None recognises "|" and lists such as ['a', 'b'], and asks about other marks.
         like: A `Dataset`, or a model that knows its features' names. This file gets the same
             features and labels, and may lack targets. Use it for every file after the first.
+        header: Whether the first row of delimited text, below any title, names the columns. None
+            finds out, and asks if a row such as 1,2,3 could be either.
+        delimiter: The mark between cells, or "tab" or "space". None finds a tab, ;, |, a comma or
+            spaces.
+        decimal: The decimal mark, "." or ",". None takes it from the columns that are read as
+            numbers, and asks about a number such as 1,200 if they do not show it.
+        encoding: The text's encoding, such as "cp1251". None reads UTF-8, UTF-16 and UTF-32, and
+            anything else as Windows-1252, with a warning.
 
     Returns:
-        A `Dataset`, whose `notes` say what was dropped or encoded.
+        A `Dataset`. Its `source` says how the file was understood, and its `notes` what was dropped
+        or encoded.
 
     Raises:
         ValueError: If the file cannot be read or is ambiguous. The message says what to do.
@@ -141,22 +160,26 @@ def load_dataset(
     if targets is not None and n_targets is not None:
         raise InputError("Give targets or n_targets, not both.")
     request = Request(targets, n_targets, drop, separator, Schema.of(like))
+    told = TextFormat(header, delimiter, decimal, encoding)
     suffix = Path(file.name.lower().removesuffix(".gz")).suffix
     if suffix in (".npz", ".npy"):
         return _from_arrays(file, request)
     if suffix in (".xls", ".xlsx", ".ods", ".zip", ".xml", ".json"):
         raise InputError(f"{file} is not a dataset that can be read. Save it as CSV, or unpack it.")
+    if suffix in PARQUET:
+        return _from_table(read_parquet(file), request, [])
+    text = read_text(file, MOST_TEXT_BYTES, told.encoding)
     if suffix == ".arff":
-        columns, labels = arff.read_arff(file)
+        table, labels = arff.read_arff(text, file)
         if (listed := arff.label_list_beside(file)) and not str(targets).lower().endswith(".xml"):
-            labels = _listed_labels(columns, listed)
-        return _from_columns(columns, request, labels)
-    if suffix not in (".parquet", ".pq", ".csv", ".tsv"):
-        text = read_text(file, MOST_TEXT_BYTES)
-        if suffix in (".svm", ".libsvm", ".svmlight") or libsvm.looks_like_libsvm(text):
-            request.refuse_columns(file)
-            return from_libsvm(text, str(file), request.like.features, request.like.labels)
-    return _from_columns(columns_of(read_table(file, keep_every_row=True)), request, [])
+            labels = _listed_labels(table, listed)
+        return _from_table(table, request, labels)
+    is_table = suffix in (".csv", ".tsv") or told.delimiter
+    if suffix in _LIBSVM or (not is_table and libsvm.looks_like_libsvm(text)):
+        request.refuse_columns(file)
+        data = from_libsvm(text, str(file), request.like.features, request.like.labels)
+        return replace(data, source=f"{file.name}, {counted(data.X.shape[0], 'row')} of LIBSVM")
+    return _from_table(read_delimited(text, file, told, mixed=True), request, [])
 
 
 def from_libsvm(
@@ -182,51 +205,58 @@ def from_libsvm(
     return Dataset(X, y if found else None, names, labels, notes)
 
 
-def _from_columns(columns: Columns, request: Request, stated: list[str]) -> Dataset:
+def _from_table(table: Table, request: Request, stated: list[str]) -> Dataset:
     """`stated` are the targets that the file itself names."""
-    dropped, like = set(_matching(columns, request.drop, "drop")), request.like
-    kept = [name for name in columns.names if name not in dropped]
-    chosen = [name for name in _targets(columns, kept, request, stated) if name not in dropped]
+    dropped, like = set(_matching(table, request.drop, "drop")), request.like
+    kept = [name for name in table.names if name not in dropped]
+    chosen = [name for name in _targets(table, kept, request, stated) if name not in dropped]
     if not chosen and not like.features:
-        raise _unknown_targets(columns)
-    y, labels, notes = None, like.labels or [], list[str]()
-    if not like.features or any(not np.isnan(columns.values(name)).all() for name in chosen):
-        separator = "" if like.classes else request.separator
-        known = like.labels if len(chosen) == 1 else None
-        y, labels, notes = read_targets(columns, chosen, separator, known)
-        _require_labels(columns.origin, labels, like)
-        for text in set(y) - like.classes if like.classes else ():
-            if LIST_MARK in text:
-                raise InputError(f"{columns.origin} has {str(text)!r}, but `like` one class a row.")
+        raise _unknown_targets(table)
     if like.features:
-        X, names = features_named(columns, like.features), like.features
-        notes += unseen_notes(columns, names)
+        features = features_named(table, like.features)
+        chosen = [] if all(table.gaps(name).all() for name in chosen) else chosen
     else:
         taken = {*chosen, *stated}  # A label that was not asked for would give the others away.
-        X, names, more = encode_features(columns, [name for name in kept if name not in taken])
-        notes += more + spelling_notes(names)
-    dataset = Dataset(feature_matrix(X), y, names, labels, notes)
+        features = choose_features(table, [name for name in kept if name not in taken])
+    separator = "" if like.classes else request.separator
+    found = None
+    if len(chosen) == 1:
+        found = read_labels(table, chosen[0], separator, like.labels, features.numeric)
+    numeric = [] if found else list(filter(table.holds_numbers, chosen))
+    numbers, count = table.numbers(features.numeric + numeric), len(features.numeric)
+    y, labels, notes = None, like.labels or [], list[str]()
+    if chosen:
+        y, labels, notes = found or from_numbers(table, chosen, numeric, numbers[:, count:])
+        _require_labels(table.origin, labels, like)
+        for text in set(y) - like.classes if like.classes else ():
+            if LIST_MARK in text and chosen[0] not in table.declared:
+                raise InputError(f"{table.origin} has {str(text)!r}, but `like` one class a row.")
+    notes += table.notes + features.notes
+    notes += [f"Dropped as asked: {listing(sorted(dropped))}."] * bool(dropped)
+    source = f"{table.describe()}; targets from {listing(chosen) or 'no column'}"
+    X = matrix_of(features, numbers[:, :count], table)
+    dataset = Dataset(X, y, features.names, labels, notes, source)
     return replace(dataset, notes=notes + spelling_notes(dataset.label_names))
 
 
-def _targets(columns: Columns, kept: list[str], request: Request, stated: list[str]) -> list[str]:
+def _targets(table: Table, kept: list[str], request: Request, stated: list[str]) -> list[str]:
     like = request.like
     features = set(like.features or ())
     others = [name for name in kept if name not in features]
     wanted = like.labels or like.target
     if present := set(wanted).intersection(others):
         if absent := set(wanted) - present:
-            raise InputError(f"{columns.origin} has some of the targets, but not {min(absent)!r}.")
+            raise InputError(f"{table.origin} has some of the targets, but not {min(absent)!r}.")
         return wanted
     if isinstance(request.targets, str | Path) and str(request.targets).lower().endswith(".xml"):
-        return _listed_labels(columns, existing_file(request.targets))
+        return _listed_labels(table, existing_file(request.targets))
     if request.n_targets is not None:
         return _last_columns(kept, request.n_targets)
-    chosen = _matching(columns, request.targets, "targets") or stated
+    chosen = _matching(table, request.targets, "targets") or stated
     if chosen or not like.features:
-        return chosen or _evident_target(columns, kept)
+        return chosen or _evident_target(table, kept)
     encoded = {name.partition("=")[0] for name in like.features}
-    return _evident_target(columns, [name for name in others if name not in encoded])
+    return _evident_target(table, [name for name in others if name not in encoded])
 
 
 def _require_labels(file: Path, labels: list[str], like: Schema) -> None:
@@ -239,12 +269,12 @@ def _require_labels(file: Path, labels: list[str], like: Schema) -> None:
         raise InputError(f"The targets of {file} are not those of `like`, in their order.")
 
 
-def _listed_labels(columns: Columns, file: Path) -> list[str]:
+def _listed_labels(table: Table, file: Path) -> list[str]:
     """In the order of the columns, as Mulan has them."""
     listed = set(arff.read_label_list(file))
-    if absent := listed.difference(columns.names):
-        raise InputError(f"{file} lists {min(absent)!r}, which {columns.origin} lacks.")
-    return [name for name in columns.names if name in listed]
+    if absent := listed.difference(table.names):
+        raise InputError(f"{file} lists {min(absent)!r}, which {table.origin} lacks.")
+    return [name for name in table.names if name in listed]
 
 
 def _from_arrays(file: Path, request: Request) -> Dataset:
@@ -257,8 +287,7 @@ def _from_arrays(file: Path, request: Request) -> Dataset:
         raise InputError(f"{file} needs a matrix of numbers named X. It has {list(arrays)}.")
     features = _names(arrays, "feature_names", X.shape[1], "column")
     if y is None:
-        columns = Columns(file, features, X.astype(float), np.arange(len(X)), unit="row")
-        return _from_columns(columns, request, [])
+        return _from_table(Table(pd.DataFrame(X, columns=features), file), request, [])
     request.refuse_columns(file)
     is_usable = y.dtype.kind in "iubUS" or (y.dtype.kind == "f" and np.isfinite(y).all())
     if not is_usable or y.ndim not in (1, 2) or len(y) != len(X) or not y.size:
@@ -272,11 +301,13 @@ def _from_arrays(file: Path, request: Request) -> Dataset:
     _require_labels(file, labels, request.like)
     y = target_array(y.astype(str) if y.dtype.kind == "S" else np.array(y))
     if request.like.features:
-        columns = Columns(file, features, X, np.arange(len(X)), unit="row")
-        X, features = features_named(columns, request.like.features), request.like.features
+        table = Table(pd.DataFrame(X, columns=features), file)
+        chosen = features_named(table, features := request.like.features)
+        X = matrix_of(chosen, table.numbers(chosen.numeric), table)
     pickled = [key for key in arrays if key.endswith("_names") and arrays[key].dtype == object]
     notes = [f"{key} holds Python objects, and was not read. Save it as str." for key in pickled]
-    return Dataset(feature_matrix(X), y, features, labels, notes)
+    source = f"{file.name}, {counted(len(X), 'row')}"
+    return Dataset(feature_matrix(X), y, features, labels, notes, source)
 
 
 def _names(arrays: dict[str, np.ndarray], key: str, count: int, stem: str) -> list[str]:
@@ -285,22 +316,22 @@ def _names(arrays: dict[str, np.ndarray], key: str, count: int, stem: str) -> li
     return [f"{stem}{number}" for number in range(1, count + 1)]
 
 
-def _matching(columns: Columns, wanted: Names, option: str) -> list[str]:
+def _matching(table: Table, wanted: Names, option: str) -> list[str]:
     """In the order asked for. Each of `wanted` is a name or a pattern; text may list several."""
     if isinstance(wanted, str):
-        wanted = [wanted] if wanted in columns.names else wanted.split(",")
+        wanted = [wanted] if wanted in table.names else wanted.split(",")
     if not isinstance(wanted, Sequence | None) or not all(isinstance(w, str) for w in wanted or ()):
         raise InputError(f'{option} must be names or patterns, such as ["a", "b"] or "tag_*".')
-    known, chosen = set(columns.names), []
+    known, chosen = set(table.names), []
     for word in (word for word in wanted or () if word.strip()):
         pattern = word.strip().casefold()
-        found = [word] if word in known else [n for n in columns.names if n.casefold() == pattern]
-        found = found or [n for n in columns.names if fnmatch.fnmatchcase(n.casefold(), pattern)]
+        found = [word] if word in known else [n for n in table.names if n.casefold() == pattern]
+        found = found or [n for n in table.names if fnmatch.fnmatchcase(n.casefold(), pattern)]
         if not found:
-            hint = suggest(word, columns.names, list_all=False)
+            hint = suggest(word, table.names, list_all=False)
             raise InputError(
-                f"{option}: no column of {columns.origin} matches {word!r}. "
-                f"{hint or f'Its columns are {listing(columns.names, 12)}.'}"
+                f"{option}: no column of {table.origin} matches {word!r}. "
+                f"{hint or f'Its columns are {listing(table.names, 12)}.'}"
             )
         chosen += found
     return list(dict.fromkeys(chosen))
@@ -312,17 +343,17 @@ def _last_columns(names: list[str], count: object) -> list[str]:
     return names[-count:]
 
 
-def _evident_target(columns: Columns, names: list[str]) -> list[str]:
+def _evident_target(table: Table, names: list[str]) -> list[str]:
     """A column with a name such as "class"; or, where names say nothing, a last one of text."""
     usual = [name for name in names if name.casefold() in _USUAL_TARGETS]
     if len(usual) == 1 and (usual[0].casefold() != "y" or "x" not in map(str.casefold, names)):
         return usual
-    has_header = columns.table and columns.table.has_header
-    return [name for name in names[-1:] if name in columns.levels and not has_header]
+    last = [] if table.has_header else names[-1:]
+    return [name for name in last if name in table.declared or not table.holds_numbers(name)]
 
 
-def _unknown_targets(columns: Columns) -> InputError:
+def _unknown_targets(table: Table) -> InputError:
     return InputError(
-        f"Which columns of {columns.origin} are the targets? Give their names or a pattern as "
-        f"targets, or n_targets for the last ones. Its columns are {listing(columns.names, 12)}."
+        f"Which columns of {table.origin} are the targets? Give their names or a pattern as "
+        f"targets, or n_targets for the last ones. Its columns are {listing(table.names, 12)}."
     )

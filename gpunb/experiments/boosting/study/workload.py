@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.model_selection import KFold
 
-from gpunb.display import Described, numbered
+from gpunb.display import Described, listing, numbered
 from gpunb.errors import InputError, suggest, whole_number
 from gpunb.experiments.boosting.data import delicious
-from gpunb.experiments.boosting.data.dataset import MULTICLASS, MULTILABEL, TASKS, Dataset, listing
+from gpunb.experiments.boosting.data.dataset import MULTICLASS, MULTILABEL, TASKS, Dataset
 from gpunb.experiments.boosting.data.loading import load_dataset
 from gpunb.inputs.text import as_path, existing_file
 
@@ -53,7 +53,8 @@ class Workload(Described):
 
     def describe(self) -> tuple[str, dict[str, str]]:
         counts = (part.X.shape[0] if part else 0 for part in (self.train, self.valid, self.test))
-        rows = {
+        rows = {"read from": self.train.source} if self.train.source else {}
+        rows |= {
             "rows": "{:,} to fit, {:,} to validate, {:,} to test".format(*counts),
             "split": self.split,
             f"{len(self.train.feature_names):,} features": listing(self.train.feature_names),

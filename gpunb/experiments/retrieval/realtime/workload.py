@@ -14,6 +14,7 @@ from gpunb.errors import InputError, real_number, suggest, whole_number
 from gpunb.experiments.retrieval.arguments import blocks_of, unit_rows
 from gpunb.experiments.retrieval.corpus import Corpus, from_file, path_of
 from gpunb.experiments.retrieval.graph import PHASES
+from gpunb.inputs.table_layout import TextFormat
 
 CORPORA = ("clusters", "modalities", "random", "episodes")
 WAITS = ("spin", "sleep", "rehearse")
@@ -71,6 +72,11 @@ class Workload:
     back_to_back: int
     checked: int
     seed: int
+    vector_columns: str | None = None
+    header: bool | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("dim", "clusters", "k", "checked"):
@@ -108,9 +114,13 @@ class Workload:
             )
 
     @classmethod
-    def from_parameters(cls, values: Mapping[str, Any]) -> "Workload":
-        """Take the fields from a mapping such as `globals()`, and ignore its other names."""
-        return cls(**{field.name: values[field.name] for field in fields(cls)})
+    def from_parameters(cls, values: Mapping[str, Any], **reading: Any) -> "Workload":
+        """Take the fields from a mapping such as `globals()`, and ignore its other names.
+
+        `reading` holds those that say how a file is written, as a notebook may reuse their names.
+        """
+        required = (field.name for field in fields(cls) if field.default is not None)
+        return cls(**{name: values[name] for name in required}, **reading)
 
     @property
     def has_episodes(self) -> bool:
@@ -161,7 +171,9 @@ def _switch(name: str, value: Any) -> bool:
 def users_corpus(workload: Workload) -> Corpus | None:
     if not workload.embeddings:
         return None
-    return from_file(path_of(workload.embeddings), _HELD_OUT, workload.seed)
+    told = TextFormat(workload.header, workload.delimiter, workload.decimal, workload.encoding)
+    columns = workload.vector_columns or ""
+    return from_file(path_of(workload.embeddings), _HELD_OUT, workload.seed, columns, told)
 
 
 class LoopData:
