@@ -22,6 +22,10 @@ class Edited(InputError):
     """A record does not match its hash."""
 
 
+class RecordNotWritten(OSError):
+    """A finished run's file could not be written. The copy in its notebook is still good."""
+
+
 def _object(optional: dict[str, Any] | None = None, **fields: Any) -> dict[str, Any]:
     return {"type": "object", "required": list(fields), "properties": fields | (optional or {})}
 

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -213,8 +213,7 @@ class Reader:
         if marks.get("role") == "summary":
             return
         if marks.get("error"):
-            self._note_failure(marks)
-            self._failed.update(record["run_id"] for record in records)
+            self._note_failure(marks, records)
             failure = CaseFailed(f"{file} is a case that did not finish: {marks['error']}")
             failure.has_records = bool(records)
             raise failure
@@ -226,9 +225,12 @@ class Reader:
             cause = "it never reached run.finish(), or that cell's output was cleared"
         raise NoRecord(f"{file} holds no record: {cause}. Run it again, or load its .json record.")
 
-    def _note_failure(self, marks: dict[str, Any]) -> None:
-        with contextlib.suppress(KeyError, TypeError):  # The marks may have been edited.
-            self._failed.update(marks["case"]["runs"] if marks["error"] else ())
+    def _note_failure(self, marks: dict[str, Any], records: Iterable[format.Record] = ()) -> None:
+        error = str(marks.get("error") or "")
+        if error and not error.startswith(format.RecordNotWritten.__name__):
+            self._failed.update(record["run_id"] for record in records)
+            with contextlib.suppress(KeyError, TypeError):  # The marks may have been edited.
+                self._failed.update(marks["case"]["runs"])
 
     def _read_text(self, text: str, origin: str, foreign_is_fine: bool = False) -> Any:
         digest = hashlib.sha256(text.encode(errors="replace")).digest()

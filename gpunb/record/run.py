@@ -292,6 +292,8 @@ class Run(display.Described):
         jupyter.note_use("run", self.run_id)
         try:
             files.write_atomically(saved.path, format.to_text(record).encode())
+        except OSError as fault:
+            raise format.RecordNotWritten(fault.errno, fault.strerror, str(saved.path)) from fault
         finally:  # With a full disk, the notebook is the only copy.
             _embed(saved)
         self._saved, self._saved_state, self._saved_by = saved, self._state(), self._cells.running
