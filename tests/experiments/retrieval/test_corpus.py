@@ -188,3 +188,27 @@ def test_lists_with_decimal_commas(tmp_path, cell):
 def test_dates_without_marks_are_days_apart(tmp_path):
     found = read(tmp_path, "timestamp,e0,e1\n20260131,.5,.1\n20260201,.2,.3\n")
     assert found["timestamp"].tolist() == [1_769_817_600, 1_769_904_000]
+
+
+@pytest.mark.parametrize("written", [tuple, np.array, lambda row: "{" + str(row)[1:-1] + "}"])
+def test_a_column_named_embedding_is_never_passed_over(tmp_path, written):
+    cells = [str(written(row)) for row in VECTORS.tolist()]
+    frame = pd.DataFrame({"price": [1.5, 2.5, 7.25], "rating": [4.5, 3.5, 2.5], "embedding": cells})
+    np.testing.assert_array_equal(read(tmp_path, frame.to_csv(index=False))["vectors"], VECTORS)
+    with pytest.raises(ValueError, match="column 'embedding'"):
+        read(tmp_path, frame.assign(embedding="AAECAw==").to_csv(index=False))
+
+
+def test_a_stray_quote_loses_no_row(tmp_path):
+    text = 'text,e0,e1\nplain,0.1,0.2\n"Hello,0.3,0.4\nmiddle,0.5,0.6\nbye",0.7,0.8\nend,0.9,0.1\n'
+    with pytest.raises(ValueError, match="line 3, opens a quote"):
+        read(tmp_path, text)
+
+
+def test_a_corpus_takes_the_options_and_says_what_it_understood(tmp_path):
+    (tmp_path / "v.csv").write_text("имя~e0~e1\nж~1,250~2,500\nя~1,250~2,500\n", "cp1251")
+    told = {"header": True, "delimiter": "~", "decimal": ",", "encoding": "cp1251"}
+    (corpus,) = load_corpora(str(tmp_path / "v.csv"), sizes=[], dim=0, n_queries=1, seed=0, **told)
+    assert corpus.vectors.tolist() == [[1.25, 2.5]]
+    assert "2 rows split at '~', with a header in line 1; vectors from e0, e1" in repr(corpus)
+    assert corpus.notes == ["Not used: имя.", "Held out as queries: 1 of its 2 rows."]
