@@ -1,7 +1,7 @@
 """GPU experiments as notebooks: time, record and chart them."""
 
 from gpunb import charts, comparison, compat, device, timing  # noqa: F401 (compat acts on import)
-from gpunb.comparison import Comparison, Cost, Sweep, compare, compare_samples, sweep
+from gpunb.comparison import Comparison, Cost, Sweep, compare, compare_samples, find_steps, sweep
 from gpunb.device import DeviceInfo, device_info
 from gpunb.errors import CheckFailed, DeviceError, InputError
 from gpunb.magics import load_ipython_extension
@@ -30,6 +30,7 @@ __all__ = [
     "comparison",
     "device",
     "device_info",
+    "find_steps",
     "float32_rate",
     "load_ipython_extension",
     "load_runs",

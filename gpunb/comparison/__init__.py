@@ -1,10 +1,24 @@
-"""Is the new version faster? Verdicts for live functions and for stored samples."""
+"""Is the new version faster? Verdicts for live functions, stored samples and histories."""
 
 from gpunb.comparison.cost import Cost
+from gpunb.comparison.history import find_steps
+from gpunb.comparison.history.results import Creep, Step, Steps
 from gpunb.comparison.live import compare
 from gpunb.comparison.outputs import difference
 from gpunb.comparison.stored import compare_samples
 from gpunb.comparison.sweeps import Sweep, sweep
 from gpunb.comparison.verdict import Comparison
 
-__all__ = ["Comparison", "Cost", "Sweep", "compare", "compare_samples", "difference", "sweep"]
+__all__ = [
+    "Comparison",
+    "Cost",
+    "Creep",
+    "Step",
+    "Steps",
+    "Sweep",
+    "compare",
+    "compare_samples",
+    "difference",
+    "find_steps",
+    "sweep",
+]

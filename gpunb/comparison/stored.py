@@ -32,10 +32,10 @@ SUITE_CONFIDENCE = 0.95
 # How much a time varies between processes. docs/comparing.md says where each figure comes from.
 RERUN_NOISE = 0.002
 RERUN_NOISE_SECONDS = 60e-9
-_UNKNOWN_CLOCK_NOISE = 0.01
+UNKNOWN_CLOCK_NOISE = 0.01
 _SHORTEST_LAUNCH = 1e-6
 _ROUNDING = 1e-9  # relative
-_TRIM = 0.1
+TRIM = 0.1
 _STRETCHES = 8
 _TICKS = 2  # A sample this near the centre may owe its distance to a coarse timer alone.
 
@@ -72,7 +72,7 @@ class Process:
     ) -> "Process":
         """Neighbouring samples are correlated, so the error comes from whole stretches of them."""
         ordered = np.sort(samples)
-        cut = int(_TRIM * len(ordered))
+        cut = int(TRIM * len(ordered))
         kept = ordered[cut : len(ordered) - cut]
         trimmed = float(kept.mean())
         if len(samples) == 1:
@@ -151,7 +151,7 @@ class Process:
         steady = math.hypot(RERUN_NOISE, RERUN_NOISE_SECONDS / self.seconds)
         if self.on_host:
             return HOST_NOISE
-        return steady if self.clock else max(steady, _UNKNOWN_CLOCK_NOISE)
+        return steady if self.clock else max(steady, UNKNOWN_CLOCK_NOISE)
 
 
 def _blur(step: float, seconds: float) -> float:
@@ -356,15 +356,15 @@ def one_run_note(base_runs: int, new_runs: int) -> list[str]:
     ]
 
 
-def checked_samples(samples: Any, name: str) -> np.ndarray:
+def checked_samples(samples: Any, name: str, group: str = "side") -> np.ndarray:
     try:
         values = np.asarray(getattr(samples, "samples", samples), float)
     except (TypeError, ValueError):
         values = np.empty(0)
     if values.ndim != 1 or not len(values):
         raise InputError(
-            f"{name} must be a 1-D array of seconds, with at least one. Each side is a list of "
-            "such arrays, one for each process: write [samples] for a single run."
+            f"{name} must be a 1-D array of seconds, with at least one. Each {group} is a list "
+            "of such arrays, one for each process: write [samples] for a single run."
         )
     bad = ~(np.isfinite(values) & (values > 0))
     if bad.any():

@@ -65,8 +65,8 @@ class Sweep:
         """A row for each point and contender: the axes, "status", and the result's `summary()`."""
         rows = []
         for place, (point, result) in enumerate(self.results):
-            row = point | {"status": "ok" if result else self.errors.get(place, _OUT_OF_MEMORY)}
-            if result:
+            row = point | {"status": self._status(place)}
+            if result is not None:
                 timed = result.new if isinstance(result, Comparison) else result
                 row |= {"source": timed.source, "device": timed.device} | result.summary()
             rows.append(row)
@@ -75,7 +75,7 @@ class Sweep:
     def parts(self) -> list[tuple[Point, Measurement | Comparison | pd.DataFrame]]:
         """`results` as a record keeps them, with a table of one status for each failure."""
         return [
-            (point, result or pd.DataFrame({"status": [self.errors.get(place, _OUT_OF_MEMORY)]}))
+            (point, pd.DataFrame({"status": [self._status(place)]}) if result is None else result)
             for place, (point, result) in enumerate(self.results)
         ]
 
@@ -90,6 +90,9 @@ class Sweep:
         """
         return sweep_chart(self.table, self.axes)
 
+    def _status(self, place: int) -> str:
+        return self.errors.get(place, _OUT_OF_MEMORY) if self.results[place][1] is None else "ok"
+
     def __repr__(self) -> str:
         table = sweep_table(self.table, self.axes).to_string(index=False)
         return "\n".join([table, *sweep_warnings(self.table, self.axes)])
@@ -100,7 +103,7 @@ class Sweep:
         display(sweep_table(self.table, self.axes))
         if doubts := sweep_warnings(self.table, self.axes):
             print(*doubts, sep="\n")
-        if any(result for _, result in self.results):
+        if any(result is not None for _, result in self.results):
             charts.show(self.chart())
 
 
@@ -178,7 +181,7 @@ def sweep(
                 result = None if isinstance(outcome, Exception) else outcome
                 results.append((point | {"contender": name}, result))
             release_memory(chosen)
-    if errors and not any(result for _, result in results):
+    if errors and not any(result is not None for _, result in results):
         raise errors[min(errors)]
     statuses = {
         place: f"failed: {one_line(f'{type(error).__name__}: {error}', _LONGEST_ERROR)}"

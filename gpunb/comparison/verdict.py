@@ -1,6 +1,7 @@
 """From an estimate of log(new / base) to a verdict, and the reason for it."""
 
 import math
+import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -167,6 +168,15 @@ class Comparison(display.Described):
     base: Measurement
     new: Measurement
     warnings: list[str] = field(default_factory=list)
+
+    def __bool__(self) -> bool:
+        """Always true, so `assert compare(a, b)` would pass on any verdict."""
+        warnings.warn(
+            f"A comparison is always true, whatever its verdict (here {self.verdict}). Test the "
+            'verdict itself: `assert result.verdict != "SLOW"`.',
+            stacklevel=2,
+        )
+        return True
 
     @property
     def loop_ratio(self) -> float | None:

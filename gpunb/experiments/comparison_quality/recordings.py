@@ -22,6 +22,7 @@ from gpunb.device.info import LOCKED_CLOCKS, monitor_for
 from gpunb.display import markdown_text
 from gpunb.errors import InputError, whole_number
 from gpunb.experiments.comparison_quality.gpu import KERNELS, Benchmarks, compile_build
+from gpunb.experiments.comparison_quality.rules import Samples, kept_samples
 from gpunb.files import bundled, write_atomically
 from gpunb.inputs.arrays import read_arrays
 from gpunb.inputs.text import as_path
@@ -53,6 +54,16 @@ class Recordings:
             f"> **Recorded on {origin}**, in {len(self.seconds)} processes. SM clocks were "
             f"{'' if locked else 'not '}reported as locked: {span}."
         )
+
+    def kept(self, warm_up: str, stop: str) -> dict[str, list[Samples]]:
+        """By kernel and process, the samples that the rules `warm_up` and `stop` would keep."""
+        return {
+            kernel: [
+                kept_samples(seconds[place], clocks[place], warm_up, stop)
+                for seconds, clocks in zip(self.seconds, self.clocks, strict=True)
+            ]
+            for place, kernel in enumerate(self.kernels)
+        }
 
     def save(self, path: Path) -> None:
         arrays = {

@@ -22,13 +22,13 @@ from gpunb.device import Device
 from gpunb.device.info import LOCKED_CLOCKS
 from gpunb.errors import InputError, whole_number
 from gpunb.experiments.comparison_quality.gpu import BUILDS, KERNELS, SOURCE, Benchmarks, Kernel
+from gpunb.experiments.comparison_quality.histories import Histories, Scenario, detectors
 from gpunb.experiments.comparison_quality.recordings import Recordings, load_recordings, record
 from gpunb.experiments.comparison_quality.rules import (
     OURS,
     OwnRule,
     Samples,
     chosen_rules,
-    kept_samples,
     named,
 )
 from gpunb.experiments.comparison_quality.wrong_kernels import (
@@ -44,13 +44,16 @@ from gpunb.timing.sampling import WallSampler
 __all__ = [
     "SOURCE",
     "Example",
+    "Histories",
     "Kernel",
     "KernelPairs",
     "OwnRule",
     "Pair",
     "Replay",
+    "Scenario",
     "Versions",
     "check_each",
+    "detectors",
     "examples",
     "load_recordings",
     "on_changed",
@@ -243,13 +246,7 @@ class Replay:
 
     def __init__(self, recordings: Recordings, warm_up: str, stop: str) -> None:
         self._count = len(recordings.seconds)
-        self._runs = {
-            kernel: [
-                kept_samples(seconds[place], clocks[place], warm_up, stop)
-                for seconds, clocks in zip(recordings.seconds, recordings.clocks, strict=True)
-            ]
-            for place, kernel in enumerate(recordings.kernels)
-        }
+        self._runs = recordings.kept(warm_up, stop)
         typical = np.median(recordings.seconds, axis=(0, 2))
         self._seconds = dict(zip(recordings.kernels, typical, strict=True))
 
