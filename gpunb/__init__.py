@@ -1,7 +1,16 @@
 """GPU experiments as notebooks: time, record and chart them."""
 
 from gpunb import charts, comparison, compat, device, timing  # noqa: F401 (compat acts on import)
-from gpunb.comparison import Comparison, Cost, Sweep, compare, compare_samples, find_steps, sweep
+from gpunb.comparison import (
+    Comparison,
+    Cost,
+    Sweep,
+    compare,
+    compare_samples,
+    find_steps,
+    history_of,
+    sweep,
+)
 from gpunb.device import DeviceInfo, device_info
 from gpunb.errors import CheckFailed, DeviceError, InputError
 from gpunb.magics import load_ipython_extension
@@ -32,6 +41,7 @@ __all__ = [
     "device_info",
     "find_steps",
     "float32_rate",
+    "history_of",
     "load_ipython_extension",
     "load_runs",
     "measure",

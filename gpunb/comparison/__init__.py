@@ -1,8 +1,9 @@
 """Is the new version faster? Verdicts for live functions, stored samples and histories."""
 
 from gpunb.comparison.cost import Cost
-from gpunb.comparison.history import find_steps
 from gpunb.comparison.history.results import Creep, Step, Steps
+from gpunb.comparison.history.steps import find_steps
+from gpunb.comparison.history.suite import History, history_of
 from gpunb.comparison.live import compare
 from gpunb.comparison.outputs import difference
 from gpunb.comparison.stored import compare_samples
@@ -13,6 +14,7 @@ __all__ = [
     "Comparison",
     "Cost",
     "Creep",
+    "History",
     "Step",
     "Steps",
     "Sweep",
@@ -20,5 +22,6 @@ __all__ = [
     "compare_samples",
     "difference",
     "find_steps",
+    "history_of",
     "sweep",
 ]

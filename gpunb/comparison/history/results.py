@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from gpunb import charts, display
+from gpunb import display
+from gpunb.comparison.history.chart import history_chart
 from gpunb.comparison.verdict import FAST, SLOW, describe_interval
 
 if TYPE_CHECKING:
@@ -93,30 +94,32 @@ class Steps(display.Described, list[Step]):
 
     def to_frame(self) -> pd.DataFrame:
         """A DataFrame with a row for each step and then each creep, and the reason in words."""
-        rows = [("step", step.index, step, _said(step.conditions)) for step in self]
-        changes = [*rows, *(("creep", None, creep, "") for creep in self.creep)]
-        table = [
-            (kind, at, c.earliest, c.latest, c.verdict, c.ratio, *c.interval, said, self._reason(c))
-            for kind, at, c, said in changes
-        ]
-        return pd.DataFrame(table, columns=_COLUMNS.split()).astype({"index": "Int64"})
+        rows = [("step", step.index, *self._row(step, _said(step.conditions))) for step in self]
+        rows += [("creep", None, *self._row(creep, "")) for creep in self.creep]
+        return pd.DataFrame(rows, columns=_COLUMNS.split()).astype({"index": "Int64"})
+
+    def findings(self) -> dict[str, str]:
+        """Each change in words, under keys such as "step 1" and "creep 1"."""
+        rows = display.numbered("step", map(self._reason, self))
+        return rows | display.numbered("creep", map(self._reason, self.creep))
 
     def describe(self) -> tuple[str, dict[str, str]]:
         """The title and the rows of text that a notebook displays."""
         found = display.counted(len(self), "step") if self else "No step"
-        title = f"{found}{', and creep,' if self.creep else ''} in "
-        title += display.counted(len(self.labels), "revision")
+        creep = f", {'and' if self else 'but'} creep," if self.creep else ""
+        title = f"{found}{creep} in {display.counted(len(self.labels), 'revision')}"
         if len(self.levels) < len(self.labels):
             title += f" ({len(self.levels):,} measured)"
-        rows = display.numbered("step", map(self._reason, self))
-        rows |= display.numbered("creep", map(self._reason, self.creep))
-        return title, rows | display.numbered("warning", self.warnings)
+        return title, self.findings() | display.numbered("warning", self.warnings)
 
-    def chart(self, title: "str | alt.Title" = "Time by revision") -> "alt.TopLevelMixin":
-        """Chart the time of each revision, with the fitted line and a rule at each step.
+    def chart(
+        self, title: "str | alt.Title" = "Time by revision", *, unit: str = "s"
+    ) -> "alt.TopLevelMixin":
+        """Chart the time of each revision, with the fitted line and a band at each step.
 
         Args:
             title: Text, or what `gpunb.charts.title` gives.
+            unit: What the figures count, if they are not seconds.
 
         Returns:
             An Altair chart.
@@ -124,24 +127,16 @@ class Steps(display.Described, list[Step]):
         Example:
             >>> gpunb.find_steps(history).chart("Time to sort")
         """
-        import altair as alt
-
-        data = self.levels.assign(
-            time=self.levels["seconds"] * 1e6,
-            fitted=self.levels["fitted"] * 1e6,
-            stretch=self.levels["index"].isin([step.index for step in self]).cumsum(),
+        steps = self.to_frame()[: len(self)].assign(
+            index=[step.index for step in self],
+            label=[self.labels[step.index] for step in self],
+            cause=[", ".join(map(str, step.conditions)) or "code" for step in self],
         )
-        x = alt.X("index:Q", title="revision").axis(tickMinStep=1)
-        y: dict[str, Any] = {"title": "time (µs)", "scale": alt.Scale(zero=False)}
-        dots = alt.Chart(data).mark_point().encode(x, alt.Y("time:Q", **y), tooltip="label:N")
-        line = alt.Chart(data.dropna()).mark_line()
-        layers = [dots, line.encode(x, alt.Y("fitted:Q", **y), detail="stretch:N")]
-        if self:
-            causes = [", ".join(map(str, step.conditions)) or "code" for step in self]
-            cuts = pd.DataFrame({"index": [step.index - 0.5 for step in self], "cause": causes})
-            colour = charts.series("cause", causes)["color"]
-            layers.append(alt.Chart(cuts).mark_rule(strokeDash=[4, 4]).encode(x, color=colour))
-        return alt.layer(*layers, title=title)
+        return history_chart(self.levels, steps, title, unit)
+
+    def _row(self, change: Step | Creep, conditions: str) -> tuple[Any, ...]:
+        size = change.verdict, change.ratio, *change.interval
+        return change.earliest, change.latest, *size, conditions, self._reason(change)
 
     def _reason(self, change: Step | Creep) -> str:
         size = f"{change.verdict}: {change.ratio - 1:+.2%} ({describe_interval(change.interval)})"
