@@ -6,7 +6,7 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -84,17 +84,13 @@ def read_delimited(text: str, file: Path, told: TextFormat, *, mixed: bool = Fal
     names = [name or f"column{place}" for place, name in enumerate(given[: layout.width], 1)]
     layout.sample.columns = pd.Index(names)
     mark = told.decimal or likely_mark(marks_shown(_cells(layout.sample)))
-    # One spare column, since pandas would cut a long row short without a word.
-    places = layout.delimiter.join(map(str, range(layout.width + 1)))
-    body = f"{places}\n".encode() + text.split("\n", layout.first_line - 1)[-1].encode().rstrip(
-        b"\n"
-    )
+    body = _body(text.encode(), layout)
     options = {"sep": r"\s+" if layout.delimiter == " " else layout.delimiter, "decimal": mark}
     cells = _parse(body, file, layout, options)
     lines = cells.index = _first_lines(cells, body, layout)
     if (overlong := cells.pop(str(layout.width)).first_valid_index()) is not None:
         raise InputError(f"{file}, line {overlong}, has more cells than the other lines.")
-    is_blank = cells.isna().all(axis=1) | (mixed and _holds_only_gaps(cells))
+    is_blank = _holds_only(MISSING if mixed else {""}, cells)
     cells, notes = cells[~is_blank] if is_blank.any() else cells, list(layout.notes)
     if is_blank.any():
         blank = counted(int(is_blank.sum()), "line")
@@ -125,6 +121,14 @@ def read_delimited(text: str, file: Path, told: TextFormat, *, mixed: bool = Fal
     )
 
 
+def _body(content: bytes, layout: Layout) -> bytes:
+    """The rows, below a header with a spare column: pandas would cut a long row short silently."""
+    places = layout.delimiter.join(map(str, range(layout.width + 1)))
+    above = sum(map(len, itertools.islice(io.BytesIO(content), layout.first_line - 1)))
+    body = f"{places}\n".encode() + memoryview(content)[above:]
+    return body.rstrip(b"\n") if body.endswith(b"\n\n") else body
+
+
 def _parse(body: bytes, file: Path, layout: Layout, options: dict[str, Any]) -> pd.DataFrame:
     try:
         cells = pd.read_csv(
@@ -133,7 +137,7 @@ def _parse(body: bytes, file: Path, layout: Layout, options: dict[str, Any]) -> 
             skip_blank_lines=False,
             keep_default_na=False,
             na_values=[""],
-            low_memory=False,
+            low_memory="dtype" in options,  # In parts, a column could get two types.
             **options,
         )
     except pd.errors.ParserError as error:
@@ -149,7 +153,7 @@ def _parse(body: bytes, file: Path, layout: Layout, options: dict[str, Any]) -> 
 
 def _first_lines(cells: pd.DataFrame, body: bytes, layout: Layout) -> pd.Index:
     heights = np.ones(len(cells), int)
-    if body.count(b"\n") > len(cells):
+    if b'"' in body:
         heights += sum(column.str.count("\n").to_numpy() for column in _text_columns(cells))
     return pd.Index(layout.first_line + heights.cumsum() - heights)
 
@@ -159,13 +163,13 @@ def _cells(texts: pd.DataFrame) -> pd.Series:
 
 
 def _text_columns(cells: pd.DataFrame) -> Iterator[pd.Series]:
-    return (cells[c].fillna("").astype(str) for c in cells if cells[c].dtype.kind not in "fiub")
+    return (cells[c].fillna("").astype(str) for c in cells.select_dtypes(None, ["number", "bool"]))
 
 
-def _holds_only_gaps(cells: pd.DataFrame) -> pd.Series:
+def _holds_only(gaps: Set[str], cells: pd.DataFrame) -> pd.Series:
     is_blank = cells.select_dtypes(["number", "bool"]).isna().all(axis=1)
     for column in _text_columns(cells) if is_blank.any() else ():
-        is_blank &= column.str.strip().str.lower().isin(MISSING)
+        is_blank &= column.str.strip().str.lower().isin(gaps)
     return is_blank
 
 
@@ -174,10 +178,7 @@ def _swallowed_rows(cells: pd.DataFrame, layout: Layout) -> Faults:
     numbers = cells.select_dtypes("number").notna().all().sum()
     for column in _text_columns(cells):
         for line, cell in column[column.str.contains("\n", regex=False)].items():
-            rows, pieces = (
-                cell.count("\n"),
-                cell.replace("\n", layout.delimiter).split(layout.delimiter),
-            )
+            rows, pieces = cell.count("\n"), re.split(f"\n|{re.escape(layout.delimiter)}", cell)
             spare = len(pieces) - 1 - rows * layout.width
             found = sum(bool(re.fullmatch(NUMBER, piece)) for piece in pieces)
             is_rows = found >= rows * numbers and (spare == 0 or (spare > 0 and numbers))
@@ -217,9 +218,7 @@ def _short_rows(cells: pd.DataFrame, text: str, layout: Layout) -> Faults:
         may_shift = layout.delimiter == " " and re.search("^ |  ", lines[number - 1])
         if not layout.delimiter.isspace() or number == len(lines) or may_shift:
             rest = (lines[at].strip(" ") for at in range(number - 1, len(lines)))
+            rows = csv.reader(rest, delimiter=layout.delimiter, skipinitialspace=True)
             with contextlib.suppress(csv.Error):  # a cell too long for it, though not for pandas
-                count = len(
-                    next(csv.reader(rest, delimiter=layout.delimiter, skipinitialspace=True))
-                )
-                if count < layout.width:
+                if (count := len(next(rows))) < layout.width:
                     yield number, f"is cut short: it has {count} cells of {layout.width}."

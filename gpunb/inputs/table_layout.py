@@ -1,7 +1,6 @@
 """Where a text table's cells, header and numbers are. What the file does not show is asked for."""
 
 import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -18,6 +17,7 @@ _SPELLED = {"tab": "\t", "\\t": "\t", "space": " "}
 _SAMPLE_ROWS = 60
 _MOST_UNITS = 4  # A row with more cells than this, all different, holds names.
 _VALUE = re.compile(rf"{NUMBER}|[\[({{].*[\])}}]", re.S)
+_LONG_LIST = re.compile(r'"[\[({][^"]{100000,}"')  # The csv module refuses such a cell.
 _DATA_ONLY = re.compile(r"\w\|\w|^\d{4}-\d\d-\d\d")  # in no column's name
 _USUAL_NAME = re.compile(r"(.*_)?(id|index|name|text|class|labels?|tags|target)", re.IGNORECASE)
 
@@ -81,16 +81,15 @@ def find_layout(text: str, origin: str, told: TextFormat, may_have_units: bool) 
         notes.append(f"Left out as a row of units: line {lines[first][0]}.")
         first += 1
     first_line = lines[first - 1][1] + 1 if has_header else lines[top][0]
-    sample = pd.DataFrame(
-        [(row + [""] * width)[:width] for row in rows[first:]], None, range(width)
-    )
+    padded = [(row + [""] * width)[:width] for row in rows[first:]]
+    sample = pd.DataFrame(padded, columns=range(width), dtype=object)
     return Layout(delimiter, width, names, lines[top][0], first_line, sample, notes)
 
 
 def _sample(text: str, delimiter: str) -> dict[tuple[int, int], Row]:
     """The first rows that hold anything, by their first and last lines."""
-    head = text[: text.rfind("\n", 0, 2**23) + 1] if len(text) > 2**23 else text
-    reader = csv.reader(io.StringIO(head), delimiter=delimiter, skipinitialspace=True)
+    lines = (_LONG_LIST.sub('"[0]"', line[0]) for line in re.finditer(r".+\n?|\n", text))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows, last = {}, 0
     try:
         for row in reader:
@@ -187,9 +186,8 @@ def _is_header(row: Row, below: list[Row], numeric: list[int]) -> bool | None:
     is_named = has_name or any(map(_USUAL_NAME.fullmatch, words.values()))
     if not (has_name or (is_whole and (is_ordered or is_named))):
         return is_named and is_ordered and len(labels) > 2
-    unlike = np.mean(
-        [_is_unlike(cell, [each[at] for each in below]) for at, cell in enumerate(row)]
-    )
+    places = range(0, len(row), len(row) // 200 + 1)
+    unlike = np.mean([_is_unlike(row[at], [each[at] for each in below]) for at in places])
     if is_whole and (steps == 1).all() and (values[0] <= 1 or values[0] > 1800):
         if is_named or len(labels) > 7:
             return True

@@ -60,9 +60,12 @@ class Table:
         is_typed = column.dtype.kind in "fiubM"
         return np.array(column.isna() if is_typed else as_texts(column).str.lower().isin(MISSING))
 
+    def is_converted(self, name: str) -> bool:
+        return self.column(name).dtype.kind in "fiub"
+
     def holds_numbers(self, name: str) -> bool:
         """Whether most of it does: one bad cell must not turn a column into ignored text."""
-        if self.column(name).dtype.kind in "fiub":
+        if self.is_converted(name):
             return True
         texts = as_texts(self.column(name)[~self.gaps(name)])
         return 2 * texts.str.fullmatch(NUMBER).sum() > len(texts) or texts.empty
@@ -103,12 +106,13 @@ class Table:
 
     def _unconverted(self, names: list[str]) -> tuple[dict[str, pd.Series], str]:
         """Those columns that are still text, and their decimal mark."""
-        return {n: self.texts(n) for n in names if self.column(n).dtype.kind not in "fiub"}, "."
+        return {n: self.texts(n) for n in names if not self.is_converted(n)}, "."
 
 
 def as_texts(column: pd.Series) -> pd.Series:
     texts = column.map(number_text, na_action="ignore") if column.dtype.kind == "f" else column
-    return texts.astype(str).mask(column.isna(), "").str.strip().str.normalize("NFC")
+    codes, distinct = texts.astype(str).mask(column.isna(), "").factorize()
+    return pd.Series(distinct.str.strip().str.normalize("NFC")[codes], column.index)
 
 
 def load_pyarrow() -> ModuleType:

@@ -1,6 +1,7 @@
 """Finding a user's file, and reading it as text or JSON however it was saved."""
 
 import gzip
+import io
 import json
 import os
 import warnings
@@ -65,7 +66,7 @@ def read_text(path: PathLike, limit: int, encoding: str | None = None) -> str:
         raise InputError(f"{file} cannot be read with encoding={encoding!r}: {error}.") from None
     if text is None or "\0" in text:
         raise InputError(f"{file} is not a text file in a known encoding. Save it as UTF-8 text.")
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    return io.IncrementalNewlineDecoder(None, True).decode(text, True).strip("\ufeff\x1a")
 
 
 def read_json(path: PathLike, limit: int) -> Any:

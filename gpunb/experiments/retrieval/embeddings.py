@@ -28,6 +28,7 @@ _ROLES = {
 }
 _LABEL = re.compile(r"(.*[ _])?(id|index|row|label|class|episode)", re.IGNORECASE)
 _VECTORS = re.compile(r"(.*[ _])?(embedding|vector)s?", re.IGNORECASE)
+_QUOTE_AS_WORD = re.compile(r'\n"(?=[^\s"]*+( [-+.\de]++){3,}+ ?$)', re.M)  # in GloVe's files
 _SPREADSHEET_DAYS = range(36_526, 54_789)  # the years 2000 to 2049
 _TEXT = (".csv", ".tsv", ".txt", ".gz")
 _CHOOSE = 'Set vector_columns to a name, a pattern such as "e*" or a range such as "a:z".'
@@ -48,7 +49,7 @@ def read_embeddings(path: Path, columns: str = "", told: TextFormat | None = Non
     elif suffix in PARQUET:
         read = _from_table(read_parquet(existing_file(path)), columns)
     elif suffix in _TEXT:
-        text = read_text(path, MOST_TEXT_BYTES, told.encoding)
+        text = _QUOTE_AS_WORD.sub("\n'", read_text(path, MOST_TEXT_BYTES, told.encoding))
         read = _from_table(read_delimited(text, path, told), columns)
     else:
         raise InputError(
@@ -174,7 +175,8 @@ def _matching(names: list[str], pattern: str) -> list[str]:
 
 def _guess(table: Table, names: list[str]) -> list[str]:
     """A column named for them, else one of lists, else e0, e1, ..., else all those of numbers."""
-    lengths = {name: length for name in names if (length := _list_length(table, name))}
+    texts = (name for name in names if not table.is_converted(name))
+    lengths = {name: length for name in texts if (length := _list_length(table, name))}
     named = [n for n in names if _VECTORS.fullmatch(n.strip()) and (n in lengths or _roles([n]))]
     numeric = [
         name
@@ -196,7 +198,7 @@ def _guess(table: Table, names: list[str]) -> list[str]:
             )
         return chosen
     if families:
-        others = [name for name in numeric if name not in families[0]]
+        others = list(pd.Index(numeric).difference(families[0], sort=False))
         if len(families) > 1 or len(others) >= len(families[0]):
             raise InputError(
                 f"{table.origin} has the columns {families[0][0]} to {families[0][-1]}, but also "

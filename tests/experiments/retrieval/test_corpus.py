@@ -212,3 +212,15 @@ def test_a_corpus_takes_the_options_and_says_what_it_understood(tmp_path):
     assert corpus.vectors.tolist() == [[1.25, 2.5]]
     assert "2 rows split at '~', with a header in line 1; vectors from e0, e1" in repr(corpus)
     assert corpus.notes == ["Not used: имя.", "Held out as queries: 1 of its 2 rows."]
+
+
+def test_a_word_of_glove_may_be_a_quote(tmp_path):
+    words = ["the", ",", '"', "null", '"so', "#"]
+    text = "".join(f"{word} 0.5 -0.25 {row}.5\n" for row, word in enumerate(words))
+    assert read(tmp_path, text)["vectors"][:, 2].tolist() == [0.5, 1.5, 2.5, 3.5, 4.5, 5.5]
+
+
+def test_a_list_may_be_very_long(tmp_path):
+    vectors = np.random.default_rng(0).random((3, 8192))
+    text = pd.DataFrame({"id": [4, 2, 9], "embedding": vectors.tolist()}).to_csv(index=False)
+    np.testing.assert_array_equal(read(tmp_path, text)["vectors"], vectors)
