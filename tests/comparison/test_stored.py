@@ -233,3 +233,10 @@ def test_holms_steps_agree_with_the_verdicts():
     is_open = [e.verdict(0.005, a) not in MIRROR for e, a in zip(suite, alphas, strict=True)]
     assert len(set(alphas)) > 2
     assert set(np.array(alphas)[is_open]) == {0.05 / sum(is_open)}
+
+
+def test_a_comparison_warns_when_it_is_used_as_a_truth_value():
+    result = compare_samples([[1.0, 1.0, 1.0]], [[2.0, 2.0, 2.0]])
+    with pytest.warns(UserWarning, match=r"always true.*here SLOW") as caught:
+        assert result
+    assert caught[0].filename == __file__

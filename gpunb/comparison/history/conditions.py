@@ -7,11 +7,27 @@ from typing import Any
 
 import numpy as np
 
+from gpunb.comparison.stored import mean_clock
 from gpunb.comparison.verdict import MARGIN
 from gpunb.errors import InputError
+from gpunb.timing import Measurement
 
 Conditions = Mapping[str, Any]
 _NEARBY = 5  # revisions on each side
+
+
+def conditions_of(revision: Sequence[Any] | None) -> Conditions:
+    """What the revision's measurements say of themselves. Bare arrays say nothing."""
+    runs = [run for run in (() if revision is None else revision) if isinstance(run, Measurement)]
+    if not runs:
+        return {}
+    known: dict[str, Any] = {
+        name: " and ".join(sorted({getattr(run, name) for run in runs}))
+        for name in ("device", "mode")
+    }
+    if clocks := [clock for run in runs if (clock := mean_clock(run.sm_clocks))]:
+        known["clock"] = median_low(clocks)
+    return known
 
 
 def checked_conditions(conditions: Sequence[Conditions | None]) -> list[Conditions]:

@@ -155,8 +155,13 @@ class Steps(display.Described, list[Step]):
 
 
 def _said(conditions: dict[str, tuple[Any, Any]]) -> str:
-    def shown(value: Any) -> str:
-        return f"{value:g}" if isinstance(value, float) else str(value)
+    def shown(name: str, value: Any) -> str:
+        if not isinstance(value, float):
+            return str(value)
+        return f"{value / 1e6:.0f} MHz" if name == "clock" and value > 1e6 else f"{value:g}"
 
-    changes = (f"{name} ({shown(old)} to {shown(new)})" for name, (old, new) in conditions.items())
+    changes = (
+        f"{name} ({shown(name, old)} to {shown(name, new)})"
+        for name, (old, new) in conditions.items()
+    )
     return display.one_line(", ".join(changes))

@@ -14,7 +14,9 @@ from gpunb.errors import InputError
 
 _LEAST_NOISE = 1e-4  # Times that repeat exactly would otherwise weigh infinitely.
 _FAR_OFF = 3.5  # standard deviations
-_ENOUGH_REVISIONS = 6  # to show their own noise
+_ENOUGH_CHANGES = 5  # between neighbours, to show the noise
+_PLAIN_STEP = 10  # times the noise
+_LEAST_PLAIN_STEP = 0.05
 _ASSUMED_DEGREES = 4  # of freedom, that a guess at the noise is worth
 _WINDOW = 21  # revisions that show the noise of one part of a history
 _WINDOW_CHANCE = 1.25  # So much more noise than the whole history's is often luck.
@@ -43,12 +45,13 @@ class Revisions:
         centres, reach = np.repeat(medians, counts), _FAR_OFF * math.sqrt(within)
         levels = np.add.reduceat(np.clip(logs, centres - reach, centres + reach), firsts) / counts
 
-        changes = np.diff(levels)
-        is_short = len(levels) < _ENOUGH_REVISIONS
-        if is_short:  # Too few to tell a step from the noise by its size, so allow for one.
+        own = within / counts
+        is_plain = _plain_steps(np.diff(levels), float(own.max()))
+        changes = np.diff(levels)[~is_plain]
+        is_short = len(changes) < _ENOUGH_CHANGES
+        if is_short and not is_plain.any():  # Too few to tell a step by its size, so allow for one.
             changes = np.sort(np.abs(changes))[:-1]
         total, degrees = _variance_from(changes)
-        own = within / counts
         shared = max(total - float(own.mean()), 0)
         if is_short and not within_degrees:
             assumed = np.full(len(levels), max(total, UNKNOWN_CLOCK_NOISE**2))
@@ -57,7 +60,8 @@ class Revisions:
             share = shared / total if shared else 0
             degrees = 1 / (share**2 / max(degrees, 1) + (1 - share) ** 2 / within_degrees)
         variances = np.maximum(shared + own, _LEAST_NOISE**2)
-        return cls(places, levels, variances * _local_excess(levels, variances), counts, degrees)
+        variances *= _local_excess(levels, variances, is_plain)
+        return cls(places, levels, variances, counts, degrees)
 
     def spikes(self, alpha: float, margin: float) -> np.ndarray:
         """The log ratio of each brief excursion to the level around it, and 0 elsewhere."""
@@ -71,10 +75,11 @@ class Revisions:
         while longest < _LONGEST_SPIKE and count * rate ** (longest + 1) > alpha:
             longest += 1
         spikes = self._excursions(longest, "mirror", margin)
-        # An end has one neighbour. It stands if several processes agree and spikes are unknown.
+        # An end has one neighbour. It stands if several processes agree and such spikes are rare.
         for end, neighbour in ((0, 1), (-1, -2)):
             is_beside_spike = longest == 1 and single[neighbour]
-            if is_beside_spike or (self.processes[end] > 1 and not rate):
+            is_rare = np.mean(np.abs(single) > abs(spikes[end]) / 2) < alpha / 2
+            if is_beside_spike or (self.processes[end] > 1 and is_rare):
                 spikes[end] = 0
         return spikes if np.count_nonzero(spikes) < count - 1 else np.zeros(count)
 
@@ -89,6 +94,18 @@ class Revisions:
         off = self.levels - median_filter(self.levels, 2 * longest + 1, mode=ends)
         limit = np.maximum(_FAR_OFF * np.sqrt(self.variances), math.log1p(margin))
         return np.where(np.abs(off) > limit, off, 0)
+
+
+def _plain_steps(changes: np.ndarray, variance: float) -> np.ndarray:
+    """Which changes between neighbours are too large for noise, however many of them there are.
+
+    Noise goes up and comes straight down again, which a lasting step does not. So the depth of
+    such turns shows the noise even in a history where most commits change the time.
+    """
+    sizes = np.abs(changes)
+    depths = np.minimum(sizes[1:], sizes[:-1])[changes[1:] * changes[:-1] < 0]
+    deep = np.quantile(depths, 0.9, method="higher") if len(depths) else 0
+    return sizes > max(_PLAIN_STEP * max(deep, math.sqrt(variance)), _LEAST_PLAIN_STEP)
 
 
 def _variance_from(changes: np.ndarray) -> tuple[float, float]:
@@ -108,13 +125,14 @@ def _variance_from(changes: np.ndarray) -> tuple[float, float]:
     return deviation**2 / 2, max(len(kept) * 2 / 3, 1)
 
 
-def _local_excess(levels: np.ndarray, variances: np.ndarray) -> np.ndarray:
+def _local_excess(levels: np.ndarray, variances: np.ndarray, is_step: np.ndarray) -> np.ndarray:
     """How many times its variance each level has, where part of a history is noisier."""
     from scipy.ndimage import maximum_filter1d, median_filter, uniform_filter1d
 
     if len(levels) <= _WINDOW:
         return np.ones(len(levels))
     sizes = np.abs(np.diff(levels)) / np.sqrt(variances[1:] + variances[:-1])
+    sizes[is_step] = 1  # as if it were usual noise
     # Half of normal values lie within 0.6745 standard deviations.
     rough = maximum_filter1d(median_filter(sizes, _WINDOW, mode="mirror") / 0.6745, _WINDOW)
     is_noise = sizes <= _FAR_OFF * np.maximum(rough, 1)

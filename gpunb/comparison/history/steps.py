@@ -8,7 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpunb.comparison.history.conditions import Conditions, changed_conditions, checked_conditions
+from gpunb.comparison.history.conditions import (
+    Conditions,
+    changed_conditions,
+    checked_conditions,
+    conditions_of,
+)
 from gpunb.comparison.history.results import Creep, Step, Steps
 from gpunb.comparison.history.revisions import Revisions, is_list
 from gpunb.comparison.history.segments import Fit, Segment
@@ -17,6 +22,7 @@ from gpunb.display import listing, one_line
 from gpunb.errors import InputError, whole_number
 
 _NOTABLE = 0.05  # A history that could hide a step of this size gets a warning.
+_FEW_REVISIONS = 6
 
 
 def find_steps(
@@ -41,6 +47,7 @@ def find_steps(
         conditions: A dict for each revision, such as {"driver": "580.65", "clock": 1.98e9}.
             A step at which one of these changes is put down to it. Give versions as text, since
             a float is taken for a reading, which must move by 0.5%. None is an unknown value.
+            A `Measurement` brings its own device, mode and clock.
         suite_size: How many benchmarks are being searched, this one included. They share the
             chance of a false alarm.
         margin: A change smaller than this fraction counts as none.
@@ -68,9 +75,10 @@ def find_steps(
     names = [f"revision {place}" for place in range(count)]
     if labels is not None:
         names = list(map(one_line, _one_each("labels", labels, count)))
-    known: list[Conditions] = [{}] * count
+    known = list(map(conditions_of, history))
     if conditions is not None:
-        known = checked_conditions(_one_each("conditions", conditions, count))
+        given = checked_conditions(_one_each("conditions", conditions, count))
+        known = [{**own, **more} for own, more in zip(known, given, strict=True)]
 
     spikes = measured.spikes(alpha, margin)
     fit = Fit.of(measured.only(spikes == 0), alpha)
@@ -148,14 +156,19 @@ def _creep(fit: Fit, ends: list[tuple[Segment, int]], margin: float, alpha: floa
 
 
 def _spike_notes(measured: Revisions, spikes: np.ndarray, names: list[str]) -> Iterator[str]:
-    said = [
-        f"{names[measured.places[row]]} ({math.expm1(spikes[row]):+.1%})"
-        for row in np.flatnonzero(spikes)
-    ]
+    said = {
+        row: f"{names[measured.places[row]]} ({math.expm1(spikes[row]):+.1%})"
+        for row in np.flatnonzero(spikes).tolist()
+    }
+    if latest := said.pop(len(spikes) - 1, None):
+        yield (
+            f"The time changed at the very end, at {latest}. That may be a step or a disturbed "
+            "run. Measure it again, or measure a later revision."
+        )
     if said:
         yield (
-            f"Left out as too brief to be a step: {listing(said)}. Measure again to tell a "
-            "disturbed run from a real change."
+            f"Left out as too brief to be a step: {listing(list(said.values()))}. Measure again to "
+            "tell a disturbed run from a real change."
         )
 
 
@@ -171,5 +184,10 @@ def _doubts(fit: Fit, steps: list[Step], names: list[str]) -> Iterator[str]:
             f"The history is so short or so noisy that a step of {math.expm1(min(hidden, 5)):.0%} "
             "could go unseen. Take more runs a revision, or use a quieter machine."
         )
-    if steps and steps[-1].index == revisions.places[-1]:
+    if steps and len(revisions.places) < _FEW_REVISIONS:
+        yield (
+            "So few revisions cannot show how the machine varies from one to the next. To confirm "
+            "a step, run its two sides in alternation."
+        )
+    elif steps and steps[-1].index == revisions.places[-1]:
         yield f"The step at {names[steps[-1].index]} rests on one revision. Measure a later one."
