@@ -206,6 +206,40 @@ def run_notebook(tmp_path):
     return run
 
 
+class Repository:
+    """A real git repository, whose commits all have the same date."""
+
+    def __init__(self, path):
+        self.path = path
+        path.mkdir()
+        self.git("init", "--quiet", "--initial-branch=main")
+
+    def git(self, *arguments):
+        who = "-c", "user.name=A", "-c", "user.email=a@example.org", "-c", "commit.gpgsign=false"
+        env = os.environ | {"GIT_COMMITTER_DATE": "1700000000 +0000"}
+        argv = ["git", *who, *arguments]
+        return subprocess.check_output(argv, cwd=self.path, env=env, text=True).strip()
+
+    def write(self, files):
+        for name, text in files.items():
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.path / name).write_text(text)
+
+    def commit(self, files, message="A change"):
+        self.write(files)
+        self.git("add", "--all")
+        self.git("commit", "--quiet", "--allow-empty", "--message", message)
+        return self.git("rev-parse", "HEAD")
+
+
+@pytest.fixture
+def repository(tmp_path, monkeypatch):
+    """It is the current folder."""
+    made = Repository(tmp_path / "a project")
+    monkeypatch.chdir(made.path)
+    return made
+
+
 class LiveKernel:
     """A kernel with a person at it. A cell's id is sent along, as JupyterLab does, if `has_ids`."""
 

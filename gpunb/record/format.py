@@ -61,12 +61,14 @@ _KINDS = {"measurement": "measurement", "comparison": "comparison", "table": "co
 _RESULT = _object(_CONTENTS, name=_TEXT, kind={"enum": list(_KINDS)}, axes=_ANY_OBJECT) | {
     "anyOf": [_object(kind={"const": kind}, **{key: {}}) for kind, key in _KINDS.items()]
 }
+_COMMIT = _object(revision=_TEXT, committed={"type": "integer"}, modified={"type": "boolean"})
 _NUMBERS = re.compile(r"\[[-+.\de,]{64,}\]", re.ASCII)
 _validate = fastjsonschema.compile(
     _object(
         {
             "variant": _TEXT_OR_NONE,
             "case_source": _TEXT_OR_NONE,
+            "git": _COMMIT | {"type": ["object", "null"]},
             "continues": _list(_TEXT),
             "cells": {"type": ["array", "null"], "items": _TEXT},
         },

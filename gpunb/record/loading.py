@@ -58,7 +58,8 @@ class Runs(display.Described):
         Returns:
             A DataFrame with `run_id`, `experiment`, `device`, `source`, any `variant`, the axes
             and the results. A measurement is one row, with its samples and their statistics in
-            seconds. A comparison is one row too, with its verdict and both sides' samples.
+            seconds. A comparison is one row too, with its verdict and both sides' samples. Runs
+            that were made in a git repository have their commit in `git_revision`.
 
         Example:
             >>> runs.table("time", experiment="saxpy").groupby("n")["median"].median()
@@ -113,8 +114,8 @@ class Runs(display.Described):
         """Show what keeps the runs from being repeats of each other.
 
         Returns:
-            A DataFrame of text, indexed by run id. It has each parameter that differs, and a "code
-            hash" or an "input hash" if the runs differ in those as well.
+            A DataFrame of text, indexed by run id. It has each parameter that differs, and a
+            "commit", "code hash" or "input hash" if the runs differ in those as well.
 
         Example:
             >>> runs.table("time").join(runs.settings(), on="run_id")
@@ -124,7 +125,10 @@ class Runs(display.Described):
         values = values.loc[:, values.nunique() > 1]
         code = list(map(code_version, self.records))
         inputs = [_short_hash([part["sha256"] for part in r["inputs"]]) for r in self.records]
-        for label, hashes in (("code hash", code), ("input hash", inputs)):
+        commits = [(record.get("git") or {}).get("revision", "")[:10] for record in self.records]
+        # A commit is the better name for a version of the code, but a commit alone is no change.
+        names = [("commit", commits)] if len(set(code)) > 1 and "commit" not in values else []
+        for label, hashes in (*names, ("code hash", code), ("input hash", inputs)):
             wider = values.assign(**{label: hashes})
             if len(wider.drop_duplicates()) > len(values.assign(**{label: ""}).drop_duplicates()):
                 values = wider
@@ -369,6 +373,8 @@ def without_replaced(runs: Runs) -> Runs:
 def code_version(record: format.Record) -> str:
     """A short hash of the code under test, and of what else `gpunb run` found the case to run."""
     parts = [record.get("case_source"), *((p["name"], p["source_hash"]) for p in record["subject"])]
+    if parts == [None] and record.get("git"):  # Nothing else tells versions apart.
+        parts = [record["git"]["revision"]]
     return _short_hash(parts)
 
 

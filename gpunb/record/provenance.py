@@ -4,7 +4,6 @@ import functools
 import hashlib
 import inspect
 import os
-import subprocess
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as np
 from gpunb.device.arrays import to_host
 from gpunb.errors import InputError
 from gpunb.inputs.text import as_path, existing_file
+from gpunb.record import git
 from gpunb.record.code_hash import (
     SOURCE_SUFFIXES,
     c_hash,
@@ -97,9 +97,9 @@ def _describe_path(name: str, path: Path, with_revision: bool) -> dict[str, Any]
     description = _description(name, digest.hexdigest())
     # An installed package can lie inside a repository that knows nothing of it.
     target = "." if path.is_dir() else path.name
-    if with_revision and _git(folder, "ls-files", "--", target):
-        description["revision"] = _git(folder, "rev-parse", "HEAD")
-        description["modified"] = bool(_git(folder, "status", "--porcelain", "--", target))
+    if with_revision and git.ask(folder, "ls-files", "--", target):
+        description["revision"] = git.ask(folder, "rev-parse", "HEAD")
+        description["modified"] = bool(git.ask(folder, "status", "--porcelain", "--", target))
     return description
 
 
@@ -109,11 +109,3 @@ def _source_files(folder: Path) -> list[Path]:
         folders[:] = [name for name in folders if not name.startswith(".")]
         files += [Path(parent, name) for name in names if Path(name).suffix in SOURCE_SUFFIXES]
     return sorted(files)
-
-
-def _git(folder: Path, *arguments: str) -> str | None:
-    try:
-        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, timeout=10)
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return done.stdout.decode(errors="replace").strip() if done.returncode == 0 else None

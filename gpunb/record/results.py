@@ -19,6 +19,7 @@ from gpunb.timing.measurement import Measurement
 
 Entry = dict[str, Any]
 
+REVISION = "git_revision"
 _RESERVED = ("run_id", "experiment")
 _COLUMN_TYPES = {"f": "float", "i": "int", "u": "int", "b": "bool", "M": "datetime"}
 
@@ -94,7 +95,21 @@ def table_of(records: list[Record], name: str) -> pd.DataFrame:
         columns = [(column["name"], column["type"]) for column in entry.get("columns", ())]
         shapes[entry["kind"], *entry["axes"], *columns, not record.get("variant")].append(place)
     frames = [_frame([found[place] for place in places], places) for places in shapes.values()]
-    return stacked(frames).sort_index(kind="stable").reset_index(drop=True)
+    table = stacked(frames).sort_index(kind="stable").reset_index(drop=True)
+    revisions = {r["run_id"]: r["git"]["revision"] for _, r in found if r.get("git")}
+    if revisions and REVISION not in table:  # A user's own column wins.
+        table[REVISION] = table["run_id"].map(revisions)
+    return table
+
+
+def without_revision(table: pd.DataFrame, entries: list[Entry]) -> pd.DataFrame:
+    """Less the column that `table_of` added to these entries, for a page that names the commit."""
+    names = (name for e in entries for name in [*e["axes"], *_column_names(e)])
+    return table if REVISION in names else table.drop(columns=REVISION, errors="ignore")
+
+
+def _column_names(entry: Entry) -> list[str]:
+    return [column["name"] for column in entry.get("columns", ())]
 
 
 def stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:

@@ -18,7 +18,7 @@ from gpunb.device import Device, device_info, resolve_device
 from gpunb.device.selection import require_whole_card
 from gpunb.errors import CellsOutdated, CheckFailed, InputError, whole_number
 from gpunb.privacy import scrub, scrub_code
-from gpunb.record import format, jupyter, provenance, results
+from gpunb.record import format, git, jupyter, provenance, results
 from gpunb.record.cells import Cell, Cells, Item
 from gpunb.record.values import plain
 
@@ -315,7 +315,7 @@ def start_run(
     device: str | Device = "auto",
     whole_card: bool = False,
 ) -> Run:
-    """Begin a run, whose record will hold its results, checks, parameters and machine.
+    """Begin a run, whose record will hold its results, checks, parameters, machine and commit.
 
     Args:
         name: The experiment. Runs of one name are charted and compared together.
@@ -351,6 +351,7 @@ def start_run(
         "repeat": case.get("repeat", 0),
         "variant": scrub(case.get("variant")),
         "case_source": case.get("source_hash"),
+        "git": case.get("git") or git.working_tree(),
         "parameters": plain(jupyter.parameters_in_effect() if parameters is None else parameters),
         "device": hardware,
         "software": software,

@@ -17,7 +17,7 @@ from gpunb.display import counted, labelled, quantity
 from gpunb.record import Runs
 from gpunb.record.format import Record
 from gpunb.record.loading import without_replaced
-from gpunb.record.results import row_count, table_of
+from gpunb.record.results import row_count, table_of, without_revision
 
 _MOST_DEVICES = 10
 _CARD_FIELDS = (
@@ -119,15 +119,20 @@ def _conditions(records: list[Record]) -> Iterator[Block]:
         if all(record["parameters"].get(name) == value for record in records)
     ]
     code = dict.fromkeys(_version(part) for record in records for part in record["subject"])
-    for label, items in (("Parameters", common), ("Code under test", list(code))):
+    commits = list(dict.fromkeys(_commit(record["git"]) for record in records if record.get("git")))
+    said = {"Parameters": common, "Code under test": list(code), "Working tree": commits}
+    for label, items in said.items():
         if items:
             yield Text(f"{label}: {', '.join(items)}")
 
 
+def _commit(state: dict[str, Any]) -> str:
+    return state["revision"][:10] + (" with changes" if state.get("modified") else "")
+
+
 def _version(subject: dict[str, str | None]) -> str:
     if subject["revision"]:
-        changes = " with changes" if subject.get("modified") else ""
-        return f"{subject['name']} at {subject['revision'][:10]}{changes}"
+        return f"{subject['name']} at {_commit(subject)}"
     source = subject["source_hash"]
     return f"{subject['name']} (source {source[:10]})" if source else str(subject["name"])
 
@@ -158,6 +163,7 @@ def as_table(frame: pd.DataFrame, total: int = 0) -> Table:
 def _plain(name: str, records: list[Record], settings: pd.DataFrame) -> Iterator[Block]:
     lengths = [row_count(record["results"][0]) for record in records]
     shown = table_of(records[: np.searchsorted(np.cumsum(lengths), MOST_ROWS) + 1], name)
+    shown = without_revision(shown, [record["results"][0] for record in records])
     table, added = _with_settings(shown.head(MOST_ROWS), settings, records[0])
     if not settings.loc[table["run_id"].unique()].assign(all=0).duplicated().any():
         table = table.drop(columns="run_id")  # The settings tell the runs apart.

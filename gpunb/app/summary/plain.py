@@ -9,6 +9,7 @@ from gpunb import charts
 from gpunb.display import quantity
 from gpunb.presentation import Headline, time_beside
 from gpunb.record import Runs
+from gpunb.record.results import without_revision
 
 MOST_ROWS = 40
 
@@ -37,7 +38,7 @@ def plain_charts(runs: Runs) -> Iterator[alt.TopLevelMixin]:
         entries = [e for record in runs.records for e in record["results"] if e["name"] == name]
         axes = list(dict.fromkeys(axis for entry in entries for axis in entry["axes"]))
         timed = any(entry["kind"] != "table" for entry in entries)
-        for _, table in runs.table(name).groupby("source"):
+        for _, table in without_revision(runs.table(name), entries).groupby("source"):
             measured, keys = ("median", ["mode"]) if timed else _roles(table, axes)
             if not measured or (amounts := _numbers(table[measured])).isna().all():
                 continue

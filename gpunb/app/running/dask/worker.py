@@ -24,6 +24,7 @@ from gpunb.device.selection import visible_cards
 from gpunb.display import byte_size
 from gpunb.errors import InputError
 from gpunb.privacy import scrub
+from gpunb.record.git import working_tree
 
 MOST_BYTES = 2**28
 PYTHON = sysconfig.get_python_version()
@@ -82,6 +83,7 @@ def _within_limits(paths: list[Path], case: Case, place: Place) -> tuple[list[Pa
 
 def pack(case: Case, place: Place) -> Parcel:
     files, folders = to_send(case, place)
+    case = replace(case, git=working_tree(place.current))
     return Parcel(case, place, {f: (f.read_bytes(), f.stat().st_mode) for f in files}, folders)
 
 

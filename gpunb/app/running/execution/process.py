@@ -125,6 +125,7 @@ def _environment(
         "repeat": case.repeat,
         "variant": case.variant.name or None,
         "source_hash": source_hash,
+        "git": case.git,
         "parameters": [*case.values],
         "folders": [str(place.beside), str(place.current)],
         "uses": str(scratch / USES),

@@ -39,6 +39,7 @@ class Case:
     variant: Variant = field(default_factory=Variant)
     files: tuple[str, ...] = ()  # that the plan says it reads
     turn: int = 0  # its place in the plan, which the variants of a case share
+    git: dict[str, Any] | None = None  # the sender's working tree, if it runs on another machine
 
     @property
     def values(self) -> dict[str, Any]:
