@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import altair as alt
 
 REVISION = "git_revision"
-_MODIFIED = "-dirty"  # ends the revision of a working tree that had uncommitted changes
+MODIFIED = "git_modified"
 _USUAL_CONDITIONS = ("device", "mode", "driver", "clock")
 # The columns of `Runs.table` that say nothing about which benchmark a row belongs to.
 _NO_AXES = (
@@ -134,7 +134,8 @@ def history_of(
         by: The columns that tell benchmarks apart. None takes all but the results and conditions.
         conditions: The columns to which a step is put down, if they change with it. None takes
             any of `device`, `mode`, `driver` and `clock`.
-        include_modified: Count the runs of a tree with uncommitted changes as their commit's.
+        include_modified: Also count the rows in which a column `git_modified` is true. They are
+            from a tree with uncommitted changes.
         margin: A change smaller than this fraction counts as none.
         confidence: That an unchanged suite raises no alarm, and that its intervals hold.
 
@@ -204,7 +205,7 @@ def _checked_columns(table: Any, by: Any, conditions: Any) -> tuple[list[str], l
     usual = [name for name in _USUAL_CONDITIONS if name in table and name not in (by or ())]
     conditions = usual if conditions is None else named("conditions", conditions)
     if by is None:
-        others = {REVISION, *_NO_AXES.split(), *conditions}
+        others = {REVISION, MODIFIED, "commit", "code hash", *_NO_AXES.split(), *conditions}
         by = [name for name in table if name not in others]
     return by, conditions
 
@@ -213,7 +214,7 @@ def _usable_rows(table: pd.DataFrame, include_modified: bool) -> tuple[pd.DataFr
     table = table[table["samples"].notna()].reset_index(drop=True)  # A failed point has none.
     revisions = table[REVISION].astype(object).where(table[REVISION].notna(), "").astype(str)
     is_unknown = revisions == ""
-    is_modified = revisions.str.endswith(_MODIFIED) & (not include_modified)
+    is_modified = table.filter([MODIFIED]).isin([True]).any(axis=1) & (not include_modified)
     reasons = {
         "made outside a git repository": is_unknown,
         "made with uncommitted changes. Commit before measuring, or include them": is_modified,
@@ -224,7 +225,7 @@ def _usable_rows(table: pd.DataFrame, include_modified: bool) -> tuple[pd.DataFr
         for reason, is_left_out in reasons.items()
         if is_left_out.any()
     ]
-    table = table.assign(**{REVISION: revisions.str.removesuffix(_MODIFIED), "run_id": runs})
+    table = table.assign(**{REVISION: revisions, "run_id": runs})
     table = table[~(is_unknown | is_modified)]
     if table.empty:
         remedy = ["Pass include_modified=True."] if is_modified.any() else []

@@ -1,6 +1,8 @@
 """Histories with known changes, drawn from recorded processes, and how well detectors read them."""
 
+import importlib.util
 import math
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +11,9 @@ import numpy as np
 import pandas as pd
 
 from gpunb.comparison import find_steps
-from gpunb.device.peers import can_import
+from gpunb.comparison.history.revisions import Revisions
+from gpunb.comparison.verdict import MARGIN
+from gpunb.device.peers import can_import, note_skipped, skipping
 from gpunb.errors import InputError, real_number, whole_number
 from gpunb.experiments.comparison_quality.recordings import Recordings
 from gpunb.experiments.comparison_quality.rules import Samples, named
@@ -17,6 +21,8 @@ from gpunb.presentation import OURS
 
 _LONG = 150e-6  # seconds
 _SEED = 0
+# For a cut by ruptures, times log(revisions). It did best of 3, 6 and 10 on the tuning recordings.
+_PENALTY = 10
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class Scenario:
 
 
 @dataclass(frozen=True)
-class History:
+class KnownHistory:
     """One kernel's samples by revision and process, and the truth about them."""
 
     samples: list[list[np.ndarray]]
@@ -62,10 +68,10 @@ class Finding:
     interval: tuple[float, float] | None = None
 
 
-Detector = Callable[[History], list[Finding]]
+Detector = Callable[[KnownHistory], list[Finding]]
 
 
-def our_detector(history: History) -> list[Finding]:
+def our_detector(history: KnownHistory) -> list[Finding]:
     """`gpunb.find_steps`, at its defaults."""
     steps = find_steps(
         history.samples, conditions=history.conditions, suite_size=history.suite_size
@@ -80,7 +86,7 @@ def asv_detector(threshold: float) -> Detector:
     from asv.step_detect import detect_regressions, detect_steps
     from asv_runner.statistics import compute_stats
 
-    def detect(history: History) -> list[Finding]:
+    def detect(history: KnownHistory) -> list[Finding]:
         # asv joins the samples of a revision's processes, and weighs their median by its interval.
         joined: list[list[float]] = [
             np.concatenate(runs).tolist() if runs else [] for runs in history.samples
@@ -93,10 +99,40 @@ def asv_detector(threshold: float) -> Detector:
     return detect
 
 
+def ruptures_detector(history: KnownHistory) -> list[Finding]:
+    """PELT from ruptures, which is compiled, on gpunb's levels and with its margin."""
+    from ruptures import KernelCPD
+
+    revisions = Revisions.of(history.samples)
+    levels, count = revisions.levels, len(revisions.levels)
+    scaled = (levels - levels.mean()) / math.sqrt(revisions.variances.mean())
+    ends = KernelCPD("linear", min_size=1).fit(scaled).predict(pen=_PENALTY * math.log(count))
+    jumps = np.diff([part.mean() for part in np.split(levels, ends[:-1])])
+    return [
+        Finding(int(revisions.places[end]), math.exp(jump))
+        for end, jump in zip(ends[:-1], jumps, strict=True)
+        if abs(jump) > MARGIN
+    ]
+
+
 def detectors(asv_thresholds: Sequence[float]) -> dict[str, Detector]:
-    """gpunb's detector by its name, and asv's at each of `asv_thresholds` if asv is installed."""
-    thresholds = asv_thresholds if can_import("asv", "asv") else ()
-    return {OURS: our_detector} | {f"asv at {100 * t:g}%": asv_detector(t) for t in thresholds}
+    """Detectors by name: gpunb's, asv's at each of `asv_thresholds`, and one from ruptures.
+
+    A peer that is not installed is left out, with a note.
+    """
+    found: dict[str, Detector] = {OURS: our_detector}
+    if _is_there("asv"):
+        with skipping("asv"):
+            found |= {f"asv at {100 * t:g}%": asv_detector(t) for t in asv_thresholds}
+    if _is_there("ruptures"):
+        found["ruptures"] = ruptures_detector
+    return found
+
+
+def _is_there(peer: str) -> bool:
+    if peer not in sys.modules and not importlib.util.find_spec(peer):
+        note_skipped(peer, f"it is not installed. Run `pip install {peer}`.")
+    return can_import(peer, peer)
 
 
 class Histories:
@@ -113,8 +149,10 @@ class Histories:
         names = np.array(recordings.kernels)
         self._groups = {"all": names, "long": names[is_long], "short": names[~is_long]}
 
-    def draw(self, scenario: Scenario, seed: int = _SEED) -> dict[str, History]:
+    def draw(self, scenario: Scenario, seed: int = _SEED) -> dict[str, KnownHistory]:
         """A history for each of the `scenario`'s kernels, by name. They share their processes."""
+        if not isinstance(scenario.steps, Mapping):
+            raise InputError("steps must be a dict of sizes by place, such as {0: 0.03}.")
         rng, count = np.random.default_rng(seed), self._revisions
         choices = [whole_number("processes", n, 0) for n in np.atleast_1d(scenario.processes)]
         span = max((whole_number("A step's place", at, 0) for at in scenario.steps), default=0)
@@ -140,11 +178,11 @@ class Histories:
         conditions = [{"driver": "old" if place < upgrade else "new"} for place in range(count)]
         truth = steps, shown_at(upgrade) if upgrade < count else None, scenario.creep
 
-        def history(runs: list[Samples]) -> History:
+        def history(runs: list[Samples]) -> KnownHistory:
             samples = [
                 [runs[i].seconds * by for i in ids] for ids, by in zip(drawn, scales, strict=True)
             ]
-            return History(samples, conditions, len(self._runs), *truth)
+            return KnownHistory(samples, conditions, len(self._runs), *truth)
 
         kernels = named("group of kernels", scenario.kernels, self._groups)
         return {str(kernel): history(self._runs[kernel]) for kernel in kernels}
@@ -175,7 +213,7 @@ class Histories:
         return groups[rates].mean().assign(trials=groups.size()).reset_index()
 
 
-def _outcomes(suite: list[History], detect: Detector) -> Iterator[dict[str, Any]]:
+def _outcomes(suite: list[KnownHistory], detect: Detector) -> Iterator[dict[str, Any]]:
     changed = [history for history in suite if history.steps or history.creep]
     if suite and not changed:
         yield {"false_alarms": any(map(detect, suite))}
@@ -183,7 +221,7 @@ def _outcomes(suite: list[History], detect: Detector) -> Iterator[dict[str, Any]
         yield _outcome(history, detect(history))
 
 
-def _outcome(history: History, findings: list[Finding]) -> dict[str, Any]:
+def _outcome(history: KnownHistory, findings: list[Finding]) -> dict[str, Any]:
     rank = np.cumsum([bool(runs) for runs in history.samples])
     rest, matches, is_misattributed = list(findings), [], False
     for place, size in history.steps.items():

@@ -180,6 +180,31 @@ def stored_reading(unchanged: pd.DataFrame, changed: pd.DataFrame) -> str:
     return "\n".join(lines)
 
 
+def histories_table(scores: pd.DataFrame) -> pd.DataFrame:
+    """A row for each scenario of a table from `Histories.scores`, and a column for each detector.
+
+    A cell gives the share of histories whose changes were found, and then that with a false alarm.
+    """
+    found = scores["detection"].map(lambda rate: "–" if pd.isna(rate) else f"{rate:.1%}")
+    cells = scores.assign(rates=found + " / " + scores["false_alarms"].map("{:.1%}".format))
+    table = cells.pivot_table("rates", ["scenario", "trials"], "detector", "last", sort=False)
+    return table.rename_axis(columns=None).reset_index()
+
+
+def histories_reading(scores: pd.DataFrame) -> str:
+    """Markdown that says how `find_steps` did, from a table of `Histories.scores`."""
+    lines = []
+    for row in scores[scores["detector"] == OURS].itertuples():
+        said = f"**{row.false_alarms:.1%}** of {counted(row.trials, 'suite')} raised an alarm."
+        if pd.notna(row.detection):
+            said = (
+                f"found in **{row.detection:.1%}** of {row.trials} histories. The wrong code was "
+                f"blamed in {row.false_alarms:.1%}."
+            )
+        lines.append(f"- {markdown_text(row.scenario)}: {said}")
+    return "\n".join(lines)
+
+
 def checks_table(checked: pd.DataFrame) -> pd.DataFrame:
     """A row for each kernel of the table `checked`, with what each check made of it."""
 
@@ -221,6 +246,9 @@ def checks_reading(checked: pd.DataFrame) -> str:
 def summary_tables(runs: Runs) -> Iterator[tuple[str, pd.DataFrame]]:
     if any(entries_named(record, "checked") for record in runs.records):
         yield "Right and wrong kernels, in the last run", checks_table(best_table(runs, "checked"))
+    if any(entries_named(record, "histories") for record in runs.records):
+        title = "Histories drawn from recordings, in the last run: found / false alarms"
+        yield title, histories_table(best_table(runs, "histories"))
 
 
 PRESENTATION = Presentation(

@@ -11,7 +11,7 @@ from gpunb import InputError, history_of
 
 
 @pytest.fixture(scope="module")
-def repository(tmp_path_factory):
+def merged(tmp_path_factory):
     """main is m0 to m29. m20 merges s0 and s1, which left it at m10. Each commit has a tag."""
     folder = tmp_path_factory.mktemp("repository")
     parents = {f"m{n}": [f"m{n - 1}"] * (n > 0) for n in range(20)} | {"s0": ["m10"], "s1": ["s0"]}
@@ -32,8 +32,8 @@ def repository(tmp_path_factory):
     return folder
 
 
-def hash_of(repository, name):
-    return subprocess.check_output(["git", "rev-parse", name], cwd=repository, text=True).strip()
+def hash_of(merged, name):
+    return subprocess.check_output(["git", "rev-parse", name], cwd=merged, text=True).strip()
 
 
 def runs(numbers, time=lambda n: 1.0, revision="m{}".format, **columns):
@@ -51,49 +51,50 @@ def step_at(place):
     return lambda n: 1.2 if n >= place else 1.0
 
 
-def test_runs_in_any_order_name_the_commit_or_the_unmeasured_range(repository):
+def test_runs_in_any_order_name_the_commit_or_the_unmeasured_range(merged):
     tables = [
         runs(range(2, 28), step_at(7), n=1),
         runs([*range(5, 12), *range(16, 25)], step_at(14), n=2),  # It comes late and goes early.
         runs(range(2, 28), n=3),
     ]
     table = pd.concat(tables).sample(frac=1, random_state=0)
-    history = history_of(table, repository=repository)
+    history = history_of(table, repository=merged)
     assert sorted(history) == ["n=1", "n=2", "n=3"] and not history["n=3"]
     assert len(history.commits) == 26 and not history.warnings
     found = history.to_frame().set_index("benchmark")[["commit", "earliest", "latest"]]
-    assert found.loc["n=1"].tolist() == [hash_of(repository, "m7")] * 3
-    assert found.loc["n=2"].tolist() == [hash_of(repository, n) for n in ("m16", "m12", "m16")]
+    assert found.loc["n=1"].tolist() == [hash_of(merged, "m7")] * 3
+    assert found.loc["n=2"].tolist() == [hash_of(merged, n) for n in ("m16", "m12", "m16")]
     assert "2 of 3 benchmarks changed over 26 commits" in repr(history)
     assert "Do &lt;b&gt;m7" in history._repr_html_()
 
 
-def test_a_side_branch_makes_no_steps_until_it_is_merged(repository):
+def test_a_side_branch_makes_no_steps_until_it_is_merged(merged):
     side = runs([0, 1], lambda _: 1.2, "s{}".format)
     table = pd.concat([side, runs(range(30), step_at(20))])
-    history = history_of(table, repository=repository)
-    assert history.to_frame()["commit"].tolist() == [hash_of(repository, "m20")]
+    history = history_of(table, repository=merged)
+    assert history.to_frame()["commit"].tolist() == [hash_of(merged, "m20")]
     assert "first parents of HEAD: s0, s1" in history.warnings[0]
-    on_side = history_of(table, repository=repository, branch="s1")
-    assert on_side.to_frame()["commit"].tolist() == [hash_of(repository, "s0")]
+    on_side = history_of(table, repository=merged, branch="s1")
+    assert on_side.to_frame()["commit"].tolist() == [hash_of(merged, "s0")]
 
 
-def test_runs_that_belong_to_no_known_commit_are_left_out_and_named(repository):
-    odd = [lambda _: None, "m{}-dirty".format, lambda _: "f" * 40, lambda _: "--all\nm3"]
-    table = pd.concat([runs(range(10)), *(runs([10, 11], lambda _: 2, name) for name in odd)])
-    history = history_of(table, repository=repository)
+def test_runs_that_belong_to_no_known_commit_are_left_out_and_named(merged):
+    slow = runs([10, 11], lambda _: 2)
+    odd = [slow.assign(git_revision=name) for name in (None, "f" * 40, "--all\nm3")]
+    table = pd.concat([runs(range(10)), slow.assign(git_modified=True), *odd])
+    history = history_of(table, repository=merged)
     assert history.to_frame().empty and len(history.commits) == 10
     outside, modified, unknown = history.warnings
     assert "6 runs made outside" in outside and "6 runs made with uncommitted" in modified
     assert "fffffffff, --all m3" in unknown
-    included = history_of(table, repository=repository, include_modified=True)
-    assert included.to_frame()["commit"].tolist() == [hash_of(repository, "m10")]
+    included = history_of(table, repository=merged, include_modified=True)
+    assert included.to_frame()["commit"].tolist() == [hash_of(merged, "m10")]
 
 
-def test_a_commit_is_one_revision_however_it_is_spelt(repository):
-    full = hash_of(repository, "m3")
+def test_a_commit_is_one_revision_however_it_is_spelt(merged):
+    full = hash_of(merged, "m3")
     table = pd.concat([runs([3], revision=lambda _, n=n: n) for n in ("m3", full, full[:8])])
-    (steps,) = history_of(table, repository=repository).values()
+    (steps,) = history_of(table, repository=merged).values()
     assert steps.levels["processes"].tolist() == [9]
 
 
@@ -157,7 +158,7 @@ def test_a_chart_says_where_its_numbers_came_from():
         (lambda table: table.drop(columns="git_revision"), {}, "no column 'git_revision'"),
         (lambda table: table.drop(columns="samples"), {}, "no column 'samples'"),
         (lambda table: table[:0], {}, "no times at a commit"),
-        (lambda table: table.assign(git_revision="m1-dirty"), {}, "include_modified=True"),
+        (lambda table: table.assign(git_modified=True), {}, "include_modified=True"),
         (lambda table: table.assign(git_revision="v9"), {}, "No measured commit is left"),
         (lambda table: table.assign(samples=-1.0), {}, "samples of size=1 at .*m0"),
         (lambda table: table, {"by": ["sizes"]}, "Did you mean 'size'"),
@@ -166,6 +167,6 @@ def test_a_chart_says_where_its_numbers_came_from():
         (lambda table: table, {"repository": "/no/such/folder"}, "repository=None"),
     ],
 )
-def test_bad_input_is_named(repository, change, options, message):
+def test_bad_input_is_named(merged, change, options, message):
     with pytest.raises(InputError, match=message):
-        history_of(change(runs(range(3), size=1)), **{"repository": repository} | options)
+        history_of(change(runs(range(3), size=1)), **{"repository": merged} | options)
