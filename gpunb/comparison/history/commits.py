@@ -1,6 +1,5 @@
 """Puts the revisions that runs name in the order of a git repository's commits."""
 
-import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -86,15 +85,12 @@ def _resolved(folder: Path, names: Sequence[str]) -> list[str]:
 
 
 def _git(folder: Path, *arguments: str, given: str = "") -> str:
-    command = ["git", "-C", str(folder), "-c", "log.showSignature=false", *arguments]
+    from gpunb.record.git import git  # Importing `gpunb.record` needs this package to be ready.
+
     try:
-        done = subprocess.run(command, input=given.encode(), capture_output=True)
-    except OSError as fault:
-        raise InputError(f"git cannot be run: {fault.strerror}. {_WITHOUT_GIT}") from None
-    if done.returncode:
-        said = one_line(done.stderr.decode(errors="replace"), 200)
+        return git(folder, "-c", "log.showSignature=false", *arguments, stdin=given)
+    except InputError as fault:
         raise InputError(
-            f"git cannot read the commits in {folder} ({said}). Set repository to the folder of "
-            f"the code that was measured. {_WITHOUT_GIT}"
-        )
-    return done.stdout.decode(errors="replace")
+            f"The commits in {folder} cannot be read ({one_line(fault, 200)}). Set repository to "
+            f"the folder of the code that was measured. {_WITHOUT_GIT}"
+        ) from None

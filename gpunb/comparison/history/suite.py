@@ -57,6 +57,8 @@ class History(display.Described, Mapping[str, Steps]):
         self.commits, self.warnings = commits, warnings
 
     def __getitem__(self, name: str) -> Steps:
+        if name not in self._steps:
+            raise KeyError(self._unknown(name))
         return self._steps[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -105,10 +107,13 @@ class History(display.Described, Mapping[str, Steps]):
             >>> gpunb.charts.show(*map(history.chart, history))
         """
         if name not in self:
-            raise InputError(f"No benchmark is called {name!r}. {suggest(name, self)}")
+            raise InputError(self._unknown(name))
         origins = self._origins[name]
         title = charts.title(name, origins) if len(origins.columns) == 2 else name
         return self[name].chart(title, unit=unit)
+
+    def _unknown(self, name: str) -> str:
+        return f"No benchmark is called {name!r}. {suggest(name, self)}"
 
 
 def history_of(
@@ -216,7 +221,7 @@ def _usable_rows(table: pd.DataFrame, include_modified: bool) -> tuple[pd.DataFr
     is_unknown = revisions == ""
     is_modified = table.filter([MODIFIED]).isin([True]).any(axis=1) & (not include_modified)
     reasons = {
-        "made outside a git repository": is_unknown,
+        "with no recorded commit": is_unknown,
         "made with uncommitted changes. Commit before measuring, or include them": is_modified,
     }
     runs = table["run_id"] if "run_id" in table else table.index.to_series()

@@ -85,7 +85,7 @@ def test_runs_that_belong_to_no_known_commit_are_left_out_and_named(merged):
     history = history_of(table, repository=merged)
     assert history.to_frame().empty and len(history.commits) == 10
     outside, modified, unknown = history.warnings
-    assert "6 runs made outside" in outside and "6 runs made with uncommitted" in modified
+    assert "6 runs with no recorded" in outside and "6 runs made with uncommitted" in modified
     assert "fffffffff, --all m3" in unknown
     included = history_of(table, repository=merged, include_modified=True)
     assert included.to_frame()["commit"].tolist() == [hash_of(merged, "m10")]
