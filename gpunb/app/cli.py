@@ -11,6 +11,7 @@ import click
 
 from gpunb.app.comparing import compare_runs
 from gpunb.app.running.batch import Request, run_request
+from gpunb.app.running.plan.expansion import is_target
 from gpunb.app.running.plan.project import lay_out
 from gpunb.app.sharing import add_pictures
 from gpunb.app.verify import CAVEAT, verify
@@ -39,6 +40,18 @@ class _Commands(click.Group):
             ctx.exit(130)
 
 
+class _TakesWords(click.Command):
+    """What follows `--` arrives untouched as `words`. click would mix it with its own arguments."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        ctx.params["words"] = args[end + 1 :]
+        return super().parse_args(ctx, args[:end])
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "-- COMMAND..."]
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="gpunb")
 def main() -> None:
@@ -54,8 +67,8 @@ def info(as_json: bool, device: str) -> None:
     click.echo(json.dumps(described.to_dict(), indent=2) if as_json else repr(described))
 
 
-@main.command()
-@click.argument("target", default="quick")
+@main.command(cls=_TakesWords)
+@click.argument("target", required=False)
 @click.option("-f", "presets", multiple=True, metavar="PRESET", help="A preset's file or name.")
 @click.option(
     "-p",
@@ -78,16 +91,25 @@ def info(as_json: bool, device: str) -> None:
 @click.option("--dry-run", is_flag=True, help="List the cases, and run nothing.")
 @click.option("--gpu", metavar="INDEX|UUID", help="Show the cases this card alone.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the cases on this Dask cluster.")
+@click.option("--repeats", metavar="N", help="Run each case so many times.")
+@click.option("--timeout", metavar="SECONDS", help="Fail a case that takes longer.")
 @click.pass_context
-def run(ctx: click.Context, **options: Any) -> None:
-    """Execute a plan or a notebook, and then the summary.
+def run(ctx: click.Context, target: str | None, words: list[str], **options: Any) -> None:
+    """Execute a plan, a notebook, a script or a command, and then the summary.
 
-    TARGET is a .yaml or .ipynb file, or the name of one of gpunb's own. The default is "quick".
+    TARGET is a .yaml, .ipynb or .py file, or the name of one of gpunb's own. The default is
+    "quick". After `--` come a script's arguments, or in place of TARGET a whole command.
     """
+    if target is None and (not words or (len(words) == 1 and is_target(words[0]))):
+        target, words = next(iter(words), "quick"), []
+    _stop_on_signals()
+    ctx.exit(run_request(Request(target, words=words, **options)))
+
+
+def _stop_on_signals() -> None:
     for name in ("SIGTERM", "SIGHUP"):  # Stop as for Ctrl-C, unless nohup has said otherwise.
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
-    ctx.exit(run_request(Request(**options)))
 
 
 @main.command(context_settings={"show_default": True})

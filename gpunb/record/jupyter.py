@@ -6,7 +6,9 @@ import hashlib
 import json
 import os
 import re
+import shlex
 import sys
+from inspect import getattr_static
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from gpunb.inputs.notebooks import calls_ipython, parse_cell
 # papermill heads the cell that it injects with this, and so do our parameters cells.
 PARAMETERS_HEADING = "# Parameters"
 _RUNNERS = re.compile("^(jupyter-)?(papermill|nbconvert|execute)$")
+_COMMAND_LINE = {"arguments": shlex.join(sys.argv[1:])} if sys.argv[1:] else {}
 _CONVERSIONS = {"int", "float", "list", "range", "tuple"}
 
 
@@ -64,14 +67,25 @@ def current_case() -> dict[str, Any]:
     return json.loads(os.environ.get(CASE_VARIABLE, "{}"))
 
 
-def note_use(kind: str, name: str) -> None:
+def note_use(kind: str, *names: str) -> None:
     """Tell `gpunb run` of a "file", "code" or "package" whose change should make --resume rerun.
 
     A "run" is the id of a record, which must not count as complete if the case fails later.
     """
     if listing := current_case().get("uses"):
-        with Path(listing).open("a") as file:
-            print(json.dumps([kind, name]), file=file)
+        with Path(listing).open("ab", buffering=0) as file:  # Other processes append too.
+            file.write("".join(f"{json.dumps([kind, name])}\n" for name in names).encode())
+
+
+def note_modules() -> None:
+    """Tell `gpunb gate` where this process found its modules."""
+    if current_case().get("is_command"):
+        # Reading an attribute in the usual way would make a lazy module load.
+        modules = {
+            name: getattr_static(m, "__file__", None) for name, m in sys.modules.copy().items()
+        }
+        found = ([file, name.partition(".")[0]] for name, file in modules.items())
+        note_use("module", *(json.dumps(pair) for pair in found if isinstance(pair[0], str)))
 
 
 def cell_hash(source: str) -> str:
@@ -87,6 +101,8 @@ def cells_run() -> list[str] | None:
 
 
 def parameters_in_effect() -> dict[str, Any]:
+    if current_case().get("is_command"):  # Runs with other arguments must not count as repeats.
+        return dict(current_case()["values"] or _COMMAND_LINE)
     if not shell():
         return {}
     names = current_case().get("parameters")

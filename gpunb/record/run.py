@@ -290,6 +290,7 @@ class Run(display.Described):
         stem = files.file_stem(record["case"] or record["experiment"])
         saved = SavedRun(self._folder / f"{stem}-{self.run_id}.json", record, notes or {})
         jupyter.note_use("run", self.run_id)
+        jupyter.note_modules()
         try:
             files.write_atomically(saved.path, format.to_text(record).encode())
         except OSError as fault:
@@ -319,7 +320,8 @@ def start_run(
 
     Args:
         name: The experiment. Runs of one name are charted and compared together.
-        parameters: What the run was asked to do. By default, the notebook's parameters.
+        parameters: What the run was asked to do. By default, the notebook's parameters. For a
+            script under `gpunb run`, those of its plan, or else its arguments.
         subject: The code under test: a module, function, CuPy kernel, path or label, or a list of
             them. The record holds a hash of each, with its git revision or its source.
         protocol: Raise this whenever the notebook measures something else, so that runs from

@@ -40,7 +40,7 @@ Site = ThisMachine | Cluster  # where cases run
 
 @dataclass(frozen=True)
 class Request:
-    target: str
+    target: str | None  # None if `words` are a whole command
     presets: Sequence[str] = ()
     overrides: Sequence[tuple[str, str]] = ()
     out: Path | None = None
@@ -48,11 +48,15 @@ class Request:
     dry_run: bool = False
     gpu: str | None = None
     scheduler: str | None = None
+    words: Sequence[str] = ()  # what followed `--`
+    repeats: str | None = None
+    timeout: str | None = None
 
 
 def run_request(request: Request) -> int:
     """Returns the exit status."""
-    cases = cases_for(request.target, request.presets, request.overrides)
+    settings = {"repeats": request.repeats, "timeout": request.timeout}
+    cases = cases_for(request.target, request.presets, request.overrides, request.words, **settings)
     folder = ResultFolder(_folder_for(request))
     try:
         with _site_for(request) as site:
@@ -110,7 +114,7 @@ def _list(cases: list[Case], found: list[str]) -> None:
 def _folder_for(request: Request) -> Path:
     if request.out:
         return as_path(request.out)
-    stem = file_stem(Path(request.target).stem)
+    stem = file_stem(Path(request.target or request.words[0]).stem)
     pattern = f"{stem}-{'[0-9]' * 8}T{'[0-9]' * 6}-{'[0-9a-f]' * 8}"
     earlier = [path for path in runs_folder().glob(pattern) if path.is_dir()]
     return max(earlier) if request.resume and earlier else runs_folder() / f"{stem}-{new_run_id()}"

@@ -40,7 +40,7 @@ class Cluster:
         self._workers = workers
 
     def check(self, cases: list[Case], out: Path) -> None:
-        self._workers.variants = {case.variant for case in cases}
+        self._workers.variants = {case.variant for case in cases if not case.command}
         for case in cases:
             if named := card_named_by(case):
                 raise InputError(

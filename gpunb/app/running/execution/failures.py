@@ -53,8 +53,20 @@ def breakdown(scratch: Path, status: int) -> str | None:
     return f"papermill failed. {facts['kind']}: {facts['message']}"
 
 
-def record_error(notebook: Notebook) -> str | None:
-    """Of a notebook that ran to its end."""
+def command_error(scratch: Path, last_lines: list[str]) -> str | None:
+    """By its exit status. Its last line mostly says why, as a traceback's and pytest's do."""
+    if not (file := scratch / supervisor.STATUS).exists():
+        return f"The command could not be run to its end. {_last_error(scratch)}".strip()
+    if (status := int(file.read_text())) < 0:
+        return f"The command died: {_ending(status)}"
+    if not status:
+        return None
+    ending = "".join(f" Its last line: {line.strip('= ')}" for line in last_lines[-1:])
+    return f"The command exited with status {status}.{ending}"
+
+
+def record_error(notebook: Notebook, script: str | None = None) -> str | None:
+    """Of a case that ran to its end. A command has a `script`, which may be empty."""
     try:
         records = Reader().in_notebook(notebook, "the notebook")
     except InputError as error:
@@ -64,7 +76,9 @@ def record_error(notebook: Notebook) -> str | None:
             return f"A check failed: {wrong[0]}."
         if record["status"] != "complete":
             return f"The run was saved as {record['status']}."
-    if not records and any(map(_STARTS_RUN.search, code_of(notebook))):
+    if not records and _STARTS_RUN.search(script or ""):
+        return "The script left no record. End it with run.finish()."
+    if not records and script is None and any(map(_STARTS_RUN.search, code_of(notebook))):
         return (
             "The notebook left no record. End it with run.finish(), in a cell whose output is "
             "neither captured nor cleared."

@@ -1,4 +1,4 @@
-"""Runs one case through papermill, in processes of its own."""
+"""Runs one case, through papermill or as a command, in processes of its own."""
 
 import contextlib
 import json
@@ -12,8 +12,9 @@ from pathlib import Path
 
 import psutil
 
-from gpunb.app.running.execution import failures, supervisor
+from gpunb.app.running.execution import command, failures, supervisor
 from gpunb.app.running.plan.case import Attempt, Case, Place
+from gpunb.app.running.resume.tracking import read_listing
 from gpunb.app.sharing import shorten_output
 from gpunb.errors import InputError
 from gpunb.files import CASE_VARIABLE, RUNS_VARIABLE
@@ -45,7 +46,11 @@ def execute(
     """`env` sets or, with None, unsets variables. The notebook is not yet fit to share."""
     started, log = time.monotonic(), scratch / failures.LOG
     variables = {**_environment(case, place, scratch, source_hash), **(env or {})}
-    _prepare(case, scratch)
+    start = Path(__file__).with_name("case_start.py").read_bytes()
+    if case.command:
+        command.prepare(case, place, scratch, start)
+    else:
+        _prepare(case, scratch, start)
     with log.open("wb") as log_file:
         process = subprocess.Popen(
             [sys.executable, "-P", supervisor.__file__, scratch, str(os.getpid())],
@@ -66,6 +71,10 @@ def execute(
         finally:
             running = process.returncode is None
             supervisor.kill_case(scratch, psutil.Process(process.pid) if running else None)
+    if case.command:
+        notebook = command.executed(case, place, scratch, read_listing(scratch / USES)["run"])
+        error = error or failures.command_error(scratch, command.last_lines(notebook))
+        return Attempt(notebook, error, time.monotonic() - started, interrupted)
     try:
         notebook, unreadable = _executed(scratch / "output.ipynb"), None
     except InputError as fault:
@@ -89,7 +98,7 @@ def _executed(file: Path) -> Notebook:
     return notebook
 
 
-def _prepare(case: Case, scratch: Path) -> None:
+def _prepare(case: Case, scratch: Path, start: bytes) -> None:
     """A kernel of our own, so that the notebook runs where we say, whatever it asks for."""
     argv = [
         case.variant.python or sys.executable,
@@ -103,7 +112,7 @@ def _prepare(case: Case, scratch: Path) -> None:
         f"--IPKernelApp.ignore_cwd={bool(case.variant.name)}",
     ]
     # A copy, since a script's folder is searched for modules while it runs.
-    (scratch / "start.py").write_bytes(Path(__file__).with_name("kernel_start.py").read_bytes())
+    (scratch / "start.py").write_bytes(start)
     # jupyter_client expands ${NAME} in these.
     env = {name: text.replace("$", "$$") for name, text in case.variant.variables().items()}
     spec = {"argv": argv, "env": env, "display_name": "Python 3", "language": "python"}
@@ -127,6 +136,9 @@ def _environment(
         "source_hash": source_hash,
         "git": case.git,
         "parameters": [*case.values],
+        "is_command": bool(case.command),
+        "values": case.values if case.command else {},
+        "hides_checkout": case.variant.hides_checkout,
         "folders": [str(place.beside), str(place.current)],
         "uses": str(scratch / USES),
     }

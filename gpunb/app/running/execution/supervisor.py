@@ -1,4 +1,4 @@
-"""Runs papermill on one case, and ends the kernel if the process that asked for it dies.
+"""Runs one case, by papermill or as a command, and ends it if the process that asked for it dies.
 
 It is started as a script, with its scratch folder as the argument, and imports nothing of gpunb.
 """
@@ -21,6 +21,8 @@ import psutil
 KERNEL = "gpunb-case"
 # Files in the scratch folder: the error that stopped a cell, and why papermill could not go on.
 CELL_ERROR, BREAKDOWN = "cell-error", "breakdown.json"
+# And for a command: its words and variables, what it printed, and its exit status.
+COMMAND, PRINTED, STATUS = "command.json", "printed", "status"
 _EXIT_SECONDS = 10  # for a kernel, until SIGTERM. SIGKILL follows after as long again.
 # For a kernel to start, and for a cell's output to arrive after it has ended. papermill allows 60 s
 # and 4 s, which a busy machine exceeds.
@@ -82,9 +84,32 @@ def _kernel_manager(kernels: list[subprocess.Popen[bytes]]) -> type:
 
 
 def main(scratch: Path) -> None:
-    may_begin, has_begun = threading.Event(), threading.Event()
+    may_begin = threading.Event()
     watcher = threading.Thread(target=_follow_owner, args=[scratch, may_begin], daemon=True)
     watcher.start()
+    try:
+        (_run_command if (scratch / COMMAND).exists() else _run_notebook)(scratch, may_begin)
+    finally:
+        if os.getppid() != int(sys.argv[2]):  # The watcher killed the case, and must tidy up.
+            watcher.join()
+
+
+def _run_command(scratch: Path, may_begin: threading.Event) -> None:
+    command = json.loads((scratch / COMMAND).read_text())
+    may_begin.wait()
+    with (scratch / PRINTED).open("wb") as printed:
+        status = subprocess.call(
+            command["argv"],
+            env=os.environ | command["env"],
+            stdin=subprocess.DEVNULL,
+            stdout=printed,
+            stderr=printed,
+        )
+    (scratch / STATUS).write_text(str(status))
+
+
+def _run_notebook(scratch: Path, may_begin: threading.Event) -> None:
+    has_begun = threading.Event()
     tempfile.tempdir = str(scratch)  # for the kernel's connection file
     # papermill would import these for remote paths, which can take longer than the case.
     sys.modules.update(dict.fromkeys(("boto3", "gcsfs", "github", "pyarrow")))  # type: ignore[arg-type]
@@ -124,8 +149,6 @@ def main(scratch: Path) -> None:
     except papermill.PapermillExecutionError:
         pass  # The error is in CELL_ERROR or in the notebook, unless a cell's tag expects it.
     except Exception as error:
-        if os.getppid() != int(sys.argv[2]):  # The watcher killed the kernel, and must tidy up.
-            watcher.join()
         facts = {
             "kind": type(error).__name__,
             "message": str(error),

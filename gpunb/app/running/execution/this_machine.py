@@ -1,6 +1,7 @@
 """Runs cases on this machine, each with a card to itself."""
 
 import contextlib
+import json
 import os
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import filelock
 
+from gpunb.app.running.execution.command import program_of
 from gpunb.app.running.execution.failures import record_error
 from gpunb.app.running.execution.process import USES, Chore, Tick, execute, scratch_folder
 from gpunb.app.running.plan.case import Attempt, Case, Place, Variant
@@ -33,8 +35,13 @@ class ThisMachine:
         """Raises if any of the cases cannot run here."""
         for case in cases:
             card_for(case, self._gpu)
-        for variant in {case.variant for case in cases}:
+        for variant in {case.variant for case in cases if not case.command}:
             require_kernel(variant)
+        for case in (case for case in cases if case.command and not case.repeat):
+            if case.variant.python:
+                locate(["gpunb"], case.variant)  # It raises unless that Python works.
+            if "/" not in case.command[0]:  # An earlier case may build such a program.
+                program_of(case, Place.here(case, out))
 
     def digests(self, needs: list[str], variant: Variant, place: Place) -> Digests:
         """Of the dependencies that do not travel with a case."""
@@ -88,10 +95,19 @@ def attempt(
         tracker = DependencyTracker(case, place)
         variables = dict.fromkeys(unset) | env
         result = execute(case, place, scratch, tick, variables, tracker.source_hash(), meanwhile)
-    error, uses = result.error or record_error(result.notebook), read_listing(scratch / USES)
+    error = result.error or record_error(result.notebook, _script_of(case, place))
+    uses = read_listing(scratch / USES)
     needs = {} if error else tracker.needs(uses)
     error = scrub_error(error, result.notebook)
-    return replace(result, error=error, needs=needs, runs=list(uses["run"]))
+    loaded = dict.fromkeys(uses["read"], "") | dict(json.loads(each) for each in uses["module"])
+    return replace(result, error=error, needs=needs, runs=list(uses["run"]), loaded=loaded)
+
+
+def _script_of(case: Case, place: Place) -> str | None:
+    if not case.command:
+        return None
+    file = place.beside / case.declared.notebook.name
+    return file.read_text(errors="replace") if file.suffix and file.is_file() else ""
 
 
 def card_for(case: Case, gpu: str | None) -> Device | None:

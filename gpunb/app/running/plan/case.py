@@ -1,4 +1,4 @@
-"""One execution of one notebook, and what became of it."""
+"""One execution of one notebook, script or command, and what became of it."""
 
 import copy
 import hashlib
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from gpunb.app.running.plan import commands
 from gpunb.app.running.plan.parameters import Declared
 from gpunb.inputs.notebooks import Notebook, code_of, is_code
 from gpunb.record.code_hash import python_hash
@@ -20,6 +21,12 @@ class Variant:
     name: str = ""
     python: str | None = None
     env: tuple[tuple[str, str], ...] = ()
+    folder: Path | None = None  # in which its commands run, if not in the current one
+
+    @property
+    def hides_checkout(self) -> bool:
+        """Whether its packages must win over those of a current folder that all variants share."""
+        return bool(self.python and not self.folder)
 
     def variables(self) -> dict[str, str]:
         """As if it had been activated. An inherited PYTHONPATH would give all the same library."""
@@ -46,11 +53,18 @@ class Case:
         return self.declared.defaults | self.parameters
 
     @property
+    def command(self) -> list[str]:
+        """Empty for a notebook."""
+        return commands.filled(self.declared.command, self.values)
+
+    @property
     def label(self) -> str:
         parts = [self.name, self.variant.name, f"repeat {self.repeat}" if self.repeat else ""]
         return ", ".join(filter(None, parts))
 
     def blank_notebook(self) -> Notebook:
+        if self.command:
+            return commands.notebook_of(self.command)
         notebook = copy.deepcopy(self.declared.content)
         for cell in filter(is_code, notebook["cells"]):
             cell.update(outputs=[], execution_count=None)
@@ -84,7 +98,8 @@ class Place:
 
     @classmethod
     def here(cls, case: Case, out: Path) -> "Place":
-        return cls(Path.cwd(), case.declared.notebook.resolve().parent, out.resolve())
+        current = case.variant.folder or Path.cwd()
+        return cls(current, (current / case.declared.notebook).resolve().parent, out.resolve())
 
 
 @dataclass(frozen=True)
@@ -96,6 +111,8 @@ class Attempt:
     needs: dict[str, str | None] = field(default_factory=dict)  # each dependency's digest
     files: dict[str, bytes] = field(default_factory=dict)  # results made on another machine
     runs: list[str] = field(default_factory=list)  # the id of each record that it wrote
+    # Files that Python read, each with its top-level package if a command's run had imported it.
+    loaded: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def lost(cls, case: Case, error: object, interrupted: bool = False) -> "Attempt":

@@ -1,14 +1,16 @@
-"""Reads a plan, or one notebook, and expands it into cases whose parameters are checked."""
+"""Expands a plan, a notebook, a script or a command into cases whose parameters are checked."""
 
 import itertools
 import math
 import os
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gpunb.app.running.plan import commands
 from gpunb.app.running.plan.case import Case, Variant
 from gpunb.app.running.plan.parameters import Declared, Typed, convert, declared_by
 from gpunb.app.running.plan.project import Project
@@ -19,7 +21,8 @@ from gpunb.inputs.yaml_text import Bare, read_yaml
 
 MOST_CASES = 100_000
 
-_ENTRY_KEYS = ("notebook", "plan", "preset", "parameters", "matrix", "repeats", "timeout", "files")
+_KINDS = ("notebook", "script", "command")
+_ENTRY_KEYS = (*_KINDS, "plan", "preset", "parameters", "matrix", "repeats", "timeout", "files")
 _YAML = (".yaml", ".yml")
 
 
@@ -36,14 +39,27 @@ class Plan:
 
 
 def cases_for(
-    target: str, presets: Sequence[str] = (), overrides: Sequence[tuple[str, str]] = ()
+    target: str | None,
+    presets: Sequence[str] = (),
+    overrides: Sequence[tuple[str, str]] = (),
+    words: Sequence[str] = (),
+    **settings: str | None,
 ) -> list[Case]:
-    """`target` is a plan or a notebook: a path, or the name of one of ours.
+    """`target` is a plan, a notebook or a script: a path, or the name of one of ours.
 
-    Presets, then overrides, go over the plan's values, in each notebook that declares them.
+    `words` are the script's arguments, or without a target a whole command. Presets, then
+    overrides, go over the plan's values, in each notebook that declares them. `settings` replace
+    those keys of every entry.
     """
-    plan = read_plan(target)
-    notebooks = [declared_by(_notebook_of(entry)) for entry in plan.entries]
+    if target is None:
+        plan = Plan([Entry({"command": list(words)}, Project(), "The command")], [Variant()])
+    elif words and not _is_script(target):
+        raise InputError(f"{target} is no script, so nothing may follow `--`. Use -p NAME VALUE.")
+    else:
+        plan = read_plan(target)
+    for entry in plan.entries:
+        entry.values.update({key: Typed(text) for key, text in settings.items() if text})
+    notebooks = [_declared_in(entry, words) for entry in plan.entries]
     known = {name for declared in notebooks for name in declared.types}
     cases: list[Case] = []
     for entry, declared in zip(plan.entries, notebooks, strict=True):
@@ -109,17 +125,43 @@ def _expand(
     cases = []
     for repeat, chosen in itertools.product(range(repeats), itertools.product(*axes.values())):
         point = dict(zip(axes, chosen, strict=True))
-        parts = [declared.notebook.stem, *labels, *(f"{k}={v}" for k, v in point.items())]
+        parts = [_name_of(declared), *labels, *(f"{k}={v}" for k, v in point.items())]
         settings = values | point | forced
         cases.append(Case("-".join(parts), declared, settings, repeat, timeout, files=files))
     return cases
 
 
-def _notebook_of(entry: Entry) -> Path:
-    name = convert(entry.values.get("notebook", ""), "", f"{entry.origin}: notebook")
-    if not name:
-        raise InputError(f"{entry.origin}: every case needs a line `notebook: NAME`.")
-    return entry.project.notebook(name, entry.origin)
+def _declared_in(entry: Entry, arguments: Sequence[str]) -> Declared:
+    values, origin = entry.values, entry.origin
+    kinds = [kind for kind in _KINDS if values.get(kind, "") != ""]
+    if len(kinds) != 1:
+        raise InputError(
+            f"{origin}: every case needs a line `notebook: NAME`, `script: FILE` or "
+            "`command: WORDS`, and only one of them."
+        )
+    if kinds == ["command"]:
+        declared = commands.command(commands.words_of(values["command"], f"{origin}: command"))
+    else:
+        name = convert(values[kinds[0]], "", f"{origin}: {kinds[0]}")
+        if kinds == ["notebook"] and not _is_script(name):
+            return declared_by(entry.project.notebook(name, origin))
+        if not _is_script(name):
+            raise InputError(f"{origin}: a script is one .py file. Use `command:` for {name!r}.")
+        declared = commands.script(entry.project.notebook(name, origin), arguments)
+    groups = (as_mapping(values.get(key), f"{origin}: {key}") for key in ("parameters", "matrix"))
+    names = commands.text_parameters(declared.command, [n for each in groups for n in each], origin)
+    return replace(declared, defaults=names, types=names)
+
+
+def _is_script(name: str) -> bool:
+    return name.lower().endswith(".py")
+
+
+def _name_of(declared: Declared) -> str:
+    """Its arguments are part of it, since cases with other arguments are no repeats."""
+    if declared.command and not declared.notebook.suffix:
+        return shlex.join([Path(declared.command[0]).name, *declared.command[1:]])
+    return " ".join([declared.notebook.stem, *map(shlex.quote, declared.command[2:])])
 
 
 def _files_of(entry: dict[str, Any], origin: str) -> tuple[str, ...]:
@@ -131,14 +173,22 @@ def _files_of(entry: dict[str, Any], origin: str) -> tuple[str, ...]:
     return tuple(names)
 
 
+def is_target(word: str) -> bool:
+    """Whether it names something that `read_plan` takes, rather than a program."""
+    named = [*Project().plans(), *Project().notebooks()]
+    return word.lower().endswith((*_YAML, ".ipynb", ".py")) or spelled_as(word, named) in named
+
+
 def read_plan(target: str) -> Plan:
-    """A notebook counts as a plan of one entry."""
+    """A notebook or a script counts as a plan of one entry."""
     plans, notebooks = Project().plans(), Project().notebooks()
     target = spelled_as(target, [*plans, *notebooks])
     if target not in plans and Path(target).suffix.lower() not in _YAML:
         if not Path(target).suffix and target not in notebooks:
             known = [*plans, *notebooks]
             raise InputError(f"No plan or notebook is called {target!r}. {suggest(target, known)}")
+        if target.lower().endswith(".sh"):
+            raise InputError(f"A script is a .py file. For this one: gpunb run -- sh {target}")
         return Plan([Entry({"notebook": target}, Project(), target)], [Variant()])
     file = plans.get(target) or existing_file(target)
     plan = _checked_plan(file)

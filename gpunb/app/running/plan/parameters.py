@@ -50,10 +50,16 @@ class Declared:
     stated: set[str]  # those whose type the cell states
     choices: dict[str, list[str]]  # as its Colab form lists them
     injected: dict[str, Any]  # the values that an executed notebook ran with
+    command: tuple[str, ...] = ()  # its words, if it stands for a script or a command
 
     def check(self, values: dict[str, Any], origin: str) -> dict[str, Any]:
         checked = {}
         for name, value in with_known_keys(values, self.types, origin).items():
+            if self.command and name not in self.types:
+                raise InputError(
+                    f"{origin} sets {name}, but a script or a command has only the parameters that "
+                    "its plan gives it. Put its own arguments after `--`."
+                )
             if not self.types:
                 raise InputError(
                     f"{origin} sets {name}, but {self.notebook.name} has no parameters. "

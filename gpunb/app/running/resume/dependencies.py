@@ -20,6 +20,7 @@ from gpunb import experiments
 from gpunb.app.running.plan.case import Case, Place, Variant
 from gpunb.errors import InputError
 from gpunb.inputs.notebooks import code_of
+from gpunb.record import git
 from gpunb.record.code_hash import SOURCE_SUFFIXES, file_hash, included_headers, measuring_files
 
 MOST_FILES = 10_000
@@ -53,6 +54,12 @@ def needs_of(case: Case, place: Place) -> set[str]:
     named = (text for text in named if text not in doubtful)
     needs = {f"file:{text}" for text in (*case.files, *named)}
     pending = [(source, place.current) for source in code_of(case.declared.content)]
+    if case.command:
+        needs |= (arguments := _needs_of_command(case.command, place))
+        scripts = (path_of(need, place) for need in arguments if need.endswith(".py"))
+        pending = [(file.read_text(errors="replace"), file.parent) for file in scripts]
+        if "-m" in case.command[:-1]:
+            pending += [(f"import {case.command[case.command.index('-m') + 1]}", place.current)]
     while pending:
         source, folder = pending.pop()
         commands = " ".join(_COMMAND.findall(source)).split()
@@ -69,6 +76,25 @@ def needs_of(case: Case, place: Place) -> set[str]:
                     needs.add(need_for(module, place, is_code=True))
                     code = (file for file in files_under(module, place) if file.suffix == ".py")
                     pending += [(file.read_text(errors="replace"), file.parent) for file in code]
+    return needs
+
+
+def _needs_of_command(words: list[str], place: Place) -> set[str]:
+    """The files and folders among its words, as in `tests/test_a.py::test_b` and `--data=c`.
+
+    A command that names no Python file, such as `make bench`, may run any source that git tracks.
+    """
+    needs = set()
+    for text in (re.sub(r"^--?[\w-]+=|::.*", "", word) for word in words):
+        if _is_input(text, place, folders=True):
+            path = Path(os.path.normpath(path_of(f"file:{text}", place)))
+            scripts = [file for file in files_under(path, place) if file.suffix == ".py"]
+            needs.add(need_for(path, place, is_code=bool(scripts)))
+            needs |= {need_for(file, place, is_code=True) for file in scripts}
+    if not any(need.endswith(".py") for need in needs):
+        tracked = (git.ask(place.current, "ls-files", "-z") or "").split("\0")
+        sources = [place.current / name for name in tracked if Path(name).suffix in SOURCE_SUFFIXES]
+        needs |= {need_for(file, place, True) for file in sources[:MOST_FILES] if file.is_file()}
     return needs
 
 

@@ -21,6 +21,7 @@ from gpunb.app.running.resume.dependencies import (
     path_of,
 )
 from gpunb.inputs.notebooks import code_of
+from gpunb.record.code_hash import SOURCE_SUFFIXES
 
 _WRITES_FILE = re.compile(r"\s*%%(?:write)?file .*?(\S+)\n")
 _COMPILED = re.compile(r"/__pycache__/(\w+)\.[\w.-]+\.pyc$")
@@ -100,12 +101,15 @@ class DependencyTracker:
             is_visible = any("/." not in f"/{path.relative_to(root)}" for root in roots)
             is_theirs = (is_visible or is_module) and not any(map(path.is_relative_to, known))
             if is_theirs and path not in written and path.is_file() and len(inputs) < MOST_FILES:
-                need = need_for(path, place, is_code=is_module or path in imported)
+                is_script = bool(self._case.command) and need_for(path, place, True) in self._before
+                need = need_for(path, place, is_code=is_module or is_script or path in imported)
                 inputs[need] = not is_module and path.stat().st_ctime_ns != stamp
         return inputs
 
     def _is_code(self, need: str) -> bool:
         name = _name_of(need)
+        if need.startswith("code-") and Path(name).suffix in SOURCE_SUFFIXES:
+            return True
         return need not in self._stamps or name.endswith(".py") or f"package:{name}" in self._before
 
     def _holds_any(self, need: str, files: set[Path]) -> bool:

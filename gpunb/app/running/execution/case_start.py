@@ -1,4 +1,7 @@
-"""Runs in a case's kernel before the first cell. That environment may have no gpunb."""
+"""Runs before a case's own code: in its kernel, or as `sitecustomize` in a command's Pythons.
+
+That environment may have no gpunb.
+"""
 
 
 def _find_modules_beside_the_notebook(folders: list[str], is_variant: bool) -> None:
@@ -80,14 +83,33 @@ def _keep_the_exit_from_hanging() -> None:
         atexit.register(control.join, 3)
 
 
+def _run_the_hidden_sitecustomize() -> None:
+    import os
+    import sys
+    from importlib.machinery import PathFinder
+    from importlib.util import module_from_spec
+
+    others = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
+    if (spec := PathFinder.find_spec(__name__, others)) and spec.loader:
+        sys.modules[__name__] = module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[__name__])
+
+
 def _start() -> None:
     import json
     import os
 
-    case = json.loads(os.environ["GPUNB_CASE"])
-    _find_modules_beside_the_notebook(case["folders"], bool(case["variant"]))
-    _list_opened_files(case["uses"], case["folders"])
-    _keep_the_exit_from_hanging()
+    case = json.loads(os.environ.get("GPUNB_CASE", "{}"))
+    if __name__ != "sitecustomize":
+        _find_modules_beside_the_notebook(case["folders"], bool(case["variant"]))
+        _list_opened_files(case["uses"], case["folders"])
+        _keep_the_exit_from_hanging()
+        return
+    if case.get("is_command"):
+        if case["hides_checkout"]:
+            _find_modules_beside_the_notebook(case["folders"], is_variant=True)
+        _list_opened_files(case["uses"], case["folders"])
+    _run_the_hidden_sitecustomize()
 
 
 _start()
