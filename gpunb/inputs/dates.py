@@ -32,7 +32,7 @@ def is_date(text: str) -> bool:
 
 def seconds_of(moments: pd.Series) -> np.ndarray:
     known = pd.to_datetime(moments, format="mixed", utc=True, errors="coerce")
-    return np.asarray((known - pd.Timestamp(0, tz="UTC")).dt.total_seconds())
+    return np.asarray((known - pd.Timestamp(0, tz="UTC")).dt.as_unit("us").dt.total_seconds())
 
 
 def read_dates(texts: list[str]) -> Dates:
@@ -54,6 +54,7 @@ def read_dates(texts: list[str]) -> Dates:
     }
     order = r"\4-\3-\1" if day_first else r"\4-\1-\3"
     ordered = cells.str.replace(rf"^{_NUMBERED}(\d{{4}})", order, regex=True)
+    ordered = ordered.str.replace(r"(?<=\d),(?=\d)", ".", regex=True)  # pandas 2 stops at a comma.
     return Dates(seconds_of(ordered.str.upper().where(parts["all"].notna())), doubts)
 
 

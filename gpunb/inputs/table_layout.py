@@ -185,7 +185,7 @@ def _is_header(row: Row, below: list[Row], numeric: list[int]) -> bool | None:
     is_whole, is_ordered = all(map(str.isdecimal, labels)), (steps > 0).all() or (steps < 0).all()
     is_named = has_name or any(map(_USUAL_NAME.fullmatch, words.values()))
     if not (has_name or (is_whole and (is_ordered or is_named))):
-        return is_named and is_ordered and len(labels) > 2
+        return bool(is_named and is_ordered and len(labels) > 2)
     places = range(0, len(row), len(row) // 200 + 1)
     unlike = np.mean([_is_unlike(row[at], [each[at] for each in below]) for at in places])
     if is_whole and (steps == 1).all() and (values[0] <= 1 or values[0] > 1800):
