@@ -43,6 +43,9 @@ MACHINES: dict[str, Callable[[], np.ndarray]] = {
     "The same, correlated at 0.9": lambda: wandering(0.9),
     "Three processes, and one in 20 is 10 to 30% slower": lambda: disturbed(3),
     "One process, disturbed in that way": lambda: disturbed(1),
+    "Three processes, all 10% slower at one revision in seven": lambda: (
+        plain() + 0.1 * (rng.random((REVISIONS, 1)) < 1 / 7)
+    ),
     "Three processes, and the last third is three times as noisy": lambda: (
         plain() * np.where(np.arange(REVISIONS) < 40, 1, 3)[:, None]
     ),
