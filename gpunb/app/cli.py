@@ -10,9 +10,12 @@ from typing import Any
 import click
 
 from gpunb.app.comparing import compare_runs
+from gpunb.app.comparing.verdict_table import VerdictTable
+from gpunb.app.gate import BUDGET_SECONDS, LEAST_REPEATS, Gate, SideFailed, run_gate
 from gpunb.app.running.batch import Request, run_request
 from gpunb.app.running.plan.expansion import is_target
 from gpunb.app.running.plan.project import lay_out
+from gpunb.app.running.resume.folder import FolderFull
 from gpunb.app.sharing import add_pictures
 from gpunb.app.verify import CAVEAT, verify
 from gpunb.comparison.stored import SUITE_CONFIDENCE
@@ -32,7 +35,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:  # as from `| head`; click ends quietly
             raise
-        except (InputError, OSError) as error:
+        except (InputError, OSError, FolderFull) as error:
             click.echo(f"Error: {one_line(error)}", err=True)
             ctx.exit(2)
         except KeyboardInterrupt:
@@ -112,22 +115,55 @@ def _stop_on_signals() -> None:
             signal.signal(getattr(signal, name), signal.default_int_handler)
 
 
+def _verdict_options(command: Any) -> Any:
+    options = [
+        click.option("--json", "form", flag_value="json", help="Print a list of objects."),
+        click.option(
+            "--markdown", "form", flag_value="markdown", help="Print a table for a pull request."
+        ),
+        click.option(
+            "--allow", multiple=True, metavar="FIELD", help="Let a field or a group differ."
+        ),
+        click.option(
+            "--fail-on",
+            multiple=True,
+            default=["slow"],
+            metavar="VERDICTS",
+            help="Exit with 1 on: slow, ambiguous, missing, several with commas, or none.",
+        ),
+        click.option("--margin", default=MARGIN, help="A smaller change counts as none."),
+        click.option("--confidence", default=CONFIDENCE, help="For each benchmark."),
+        click.option(
+            "--suite-confidence", default=SUITE_CONFIDENCE, help="That none is a false alarm."
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _failing(fail_on: tuple[str, ...]) -> set[str]:
+    choices = ("slow", "ambiguous", "missing", "none")
+    failing = {word.strip().lower() for words in fail_on for word in words.split(",")}
+    for word in failing.difference(choices):
+        raise InputError(f"--fail-on cannot be {word!r}. {suggest(word, choices)}")
+    return failing
+
+
+def _print_verdicts(table: VerdictTable, form: str | None, failing: set[str]) -> int:
+    """Returns the exit status."""
+    if form == "json":
+        click.echo(json.dumps(table.to_list(), indent=2))
+    else:
+        click.echo(table.to_markdown() if form == "markdown" else table.to_text())
+    broken = table.new_runs_failed and failing != {"none"}
+    return int(broken or any(row.verdict.lower() in failing for row in table.rows))
+
+
 @main.command(context_settings={"show_default": True})
 @click.argument("base")
 @click.argument("new")
-@click.option("--json", "form", flag_value="json", help="Print a list of objects.")
-@click.option("--markdown", "form", flag_value="markdown", help="Print a table for a pull request.")
-@click.option("--allow", multiple=True, metavar="FIELD", help="Let a field or a group differ.")
-@click.option(
-    "--fail-on",
-    multiple=True,
-    default=["slow"],
-    metavar="VERDICTS",
-    help="Exit with 1 on: slow, ambiguous, missing, several with commas, or none.",
-)
-@click.option("--margin", default=MARGIN, help="A smaller change counts as none.")
-@click.option("--confidence", default=CONFIDENCE, help="For each benchmark.")
-@click.option("--suite-confidence", default=SUITE_CONFIDENCE, help="That none is a false alarm.")
+@_verdict_options
 @click.option(
     "--noise", type=float, help="Relative deviation between reruns, if a side has one run."
 )
@@ -144,17 +180,42 @@ def compare(
 
     BASE and NEW are notebooks, records, NVBench JSON files, or folders of them.
     """
-    choices = ("slow", "ambiguous", "missing", "none")
-    failing = {word.strip().lower() for words in fail_on for word in words.split(",")}
-    for word in failing.difference(choices):
-        raise InputError(f"--fail-on cannot be {word!r}. {suggest(word, choices)}")
-    report = compare_runs(base, new, **options)
-    if form == "json":
-        click.echo(json.dumps(report.to_list(), indent=2))
-    else:
-        click.echo(report.to_markdown() if form == "markdown" else report.to_text())
-    broken = report.new_runs_failed and failing != {"none"}
-    ctx.exit(int(broken or any(row.verdict.lower() in failing for row in report.rows)))
+    failing = _failing(fail_on)
+    ctx.exit(_print_verdicts(compare_runs(base, new, **options), form, failing))
+
+
+@main.command(cls=_TakesWords, context_settings={"show_default": True})
+@click.argument("base")
+@click.option("--setup", metavar="TEXT", help="A shell command that builds each side first.")
+@click.option(
+    "--share",
+    multiple=True,
+    metavar="PATH",
+    help="Give both sides the working tree's file or folder.",
+)
+@click.option("--repeats", default=LEAST_REPEATS, help="The least number of runs a side.")
+@click.option("--budget", default=BUDGET_SECONDS, help="Add repeats up to so many seconds in all.")
+@click.option("--timeout", type=float, help="Fail a run or a set-up that takes more seconds.")
+@click.option(
+    "--out", type=click.Path(file_okay=False, path_type=Path), help="Keep the runs in this folder."
+)
+@click.option("--gpu", metavar="INDEX|UUID", help="Show the command this card alone.")
+@_verdict_options
+@click.pass_context
+def gate(ctx: click.Context, form: str | None, fail_on: tuple[str, ...], **options: Any) -> None:
+    """Run a command on the commit BASE and on the working tree, and give verdicts.
+
+    Each side runs in a temporary copy. The command must record runs, as a test does with the
+    gpunb_measure fixture: gpunb gate origin/main -- pytest tests/perf
+    """
+    failing = _failing(fail_on)
+    _stop_on_signals()
+    try:
+        table = run_gate(Gate(**options))
+    except SideFailed as failure:
+        click.echo(failure, err=True)
+        ctx.exit(failure.status)
+    ctx.exit(_print_verdicts(table, form, failing))
 
 
 @main.command()

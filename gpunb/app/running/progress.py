@@ -26,7 +26,8 @@ def say(text: str, err: bool = False) -> None:
 class Progress:
     """A line for each case, and in a terminal a bar as well."""
 
-    def __init__(self, cases: list[Case], skipped: int = 0) -> None:
+    def __init__(self, cases: list[Case], skipped: int = 0, err: bool = False) -> None:
+        self._err = err  # whether its lines go to the standard error
         self._done, self._total = skipped, skipped + len(cases)
         self._started = time.monotonic()
         self._waiting = Counter(case.name for case in cases)
@@ -54,7 +55,7 @@ class Progress:
 
     def say(self, text: str) -> None:
         self._bar.clear()
-        say(text)
+        say(text, self._err)
         self._bar.refresh()
 
     def ended(self, case: Case, outcome: Outcome, seconds: float) -> None:

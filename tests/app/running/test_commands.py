@@ -48,7 +48,7 @@ def test_a_script_is_recorded_and_resumed(invoke, tmp_path):
     assert "1 case would run" in status("--size", "6")
     Path("perf/helper.py").write_text("X = 2")
     Path("data.txt").write_text("b")
-    assert "data.txt, helper, helper.py changed" in status("--size", "5")
+    assert "data.txt, helper.py changed" in status("--size", "5")
 
 
 def test_a_command_that_names_no_script_depends_on_the_tracked_sources(invoke, repository):

@@ -65,7 +65,7 @@ def filled(words: Sequence[str], values: dict[str, Any]) -> list[str]:
 
 
 def notebook_of(words: Sequence[str]) -> Notebook:
-    cell = {
+    cell: dict[str, Any] = {
         "cell_type": "code",
         "id": "command",
         "metadata": {},
