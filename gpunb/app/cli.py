@@ -12,6 +12,7 @@ import click
 from gpunb.app.comparing import compare_runs
 from gpunb.app.comparing.verdict_table import VerdictTable
 from gpunb.app.gate import BUDGET_SECONDS, LEAST_REPEATS, Gate, SideFailed, run_gate
+from gpunb.app.history import code_is_slower, history_of_runs, to_list, to_text
 from gpunb.app.running.batch import Request, run_request
 from gpunb.app.running.plan.expansion import is_target
 from gpunb.app.running.plan.project import lay_out
@@ -216,6 +217,37 @@ def gate(ctx: click.Context, form: str | None, fail_on: tuple[str, ...], **optio
         click.echo(failure, err=True)
         ctx.exit(failure.status)
     ctx.exit(_print_verdicts(table, form, failing))
+
+
+@main.command(context_settings={"show_default": True})
+@click.argument("paths", nargs=-1, required=True)
+@click.option("--json", "as_json", is_flag=True, help="Print an object for each benchmark.")
+@click.option("--branch", metavar="NAME", help="Follow this branch in place of the current one.")
+@click.option("--include-modified", is_flag=True, help="Count runs with uncommitted changes.")
+@click.option(
+    "--fail-on",
+    type=click.Choice(["slow", "none"], case_sensitive=False),
+    default="slow",
+    help="Exit with 1 if a commit made something slower.",
+)
+@click.option("--margin", default=MARGIN, help="A smaller change counts as none.")
+@click.option("--confidence", default=CONFIDENCE, help="That no change is a false alarm.")
+@click.pass_context
+def history(
+    ctx: click.Context, paths: tuple[str, ...], as_json: bool, fail_on: str, **options: Any
+) -> None:
+    """Order stored runs by commit, and find where each benchmark changed.
+
+    PATHS are notebooks, records or folders of them. Run it in the repository that they measured.
+    """
+    runs = load_runs(*paths, lean=True)
+    for name, why in runs.problems.items():
+        click.echo(one_line(f"{name}: {why}", 500), err=True)
+    found = history_of_runs(runs, **options)
+    click.echo(json.dumps(to_list(found), indent=2) if as_json else to_text(found))
+    for warning in found.warnings if as_json else ():
+        click.echo(warning, err=True)
+    ctx.exit(int(fail_on == "slow" and code_is_slower(found)))
 
 
 @main.command()

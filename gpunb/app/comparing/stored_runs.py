@@ -113,7 +113,8 @@ def _without_superseded(records: list[Record]) -> list[Record]:
     return [record for record in current if record["run_id"] not in continued]
 
 
-def _from_record(record: Record) -> StoredRun:
+def conditions_of(record: Record) -> dict[str, Any]:
+    """What must be equal for two runs to be comparable."""
     device, software = record["device"], record["software"]
     under_test = {"gpunb"} | {part["name"].partition(".")[0] for part in record["subject"]}
     environment = {
@@ -130,7 +131,11 @@ def _from_record(record: Record) -> StoredRun:
         "device": {key: device[key] for key in ("name", "uuid")},
         "environment": environment,
     }
-    found = _measurements_by_name(record)
+    return {"protocol": record["protocol"]} | _flattened(groups)
+
+
+def _from_record(record: Record) -> StoredRun:
+    found = measurements_by_name(record)
     timings = {}
     for name, parts in found.items():
         together: dict[str, Any] = {
@@ -149,7 +154,7 @@ def _from_record(record: Record) -> StoredRun:
     return StoredRun(
         record["run_id"],
         record["experiment"],
-        {"protocol": record["protocol"]} | _flattened(groups),
+        conditions_of(record),
         tuple(part["source_hash"] for part in record["subject"] if part["source_hash"]),
         timings,
         state,
@@ -168,7 +173,7 @@ def _untimed_name(entry: dict[str, Any]) -> str | None:
     return None
 
 
-def _measurements_by_name(record: Record) -> dict[str, list[Measurement]]:
+def measurements_by_name(record: Record) -> dict[str, list[Measurement]]:
     """The mode is part of a name only where the same thing was timed in several."""
     found: dict[str, dict[str, list[Measurement]]] = defaultdict(lambda: defaultdict(list))
     for entry in record["results"]:

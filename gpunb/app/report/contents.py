@@ -67,6 +67,11 @@ def blocks_of(stored: Runs, with_charts: bool) -> Iterator[Block]:
         yield as_table(summary.check_counts(runs).reset_index())
     if len(failed := checks[~checks["ok"].astype(bool)]):
         yield as_table(failed.drop(columns="ok").rename(columns={"check": "failed check"}))
+    for history in summary.history_sections(runs, summary.MOST_HISTORY_CHARTS * with_charts):
+        yield Heading(history.title, 2, "history")
+        yield Text(f"{history.span} {history.faults}")
+        yield from (as_table(table) for _, table in history.tables)
+        yield Charts(history)
     for anchor, section in sections.items():
         yield Heading(section.title, 2, anchor)
         yield from _section(section)

@@ -12,9 +12,12 @@ import altair as alt
 import pandas as pd
 
 from gpunb import charts
+from gpunb.app.history import history_of_runs, remarks_on
 from gpunb.app.summary.first_table import first_tables
 from gpunb.app.summary.presenter import Presenter
+from gpunb.comparison import History
 from gpunb.display import counted, markdown_text
+from gpunb.errors import InputError
 from gpunb.files import runs_folder
 from gpunb.inputs.text import PathLike
 from gpunb.record import Runs, load_runs
@@ -26,6 +29,7 @@ __all__ = ["check_counts", "first_tables", "gather", "markdown_text", "pages", "
 MOST_CHARTS = 60
 MOST_SECTIONS = 30
 MOST_TABLES = 20
+MOST_HISTORY_CHARTS = 8
 MOST_OUTPUTS = 48  # of one cell
 MOST_OPEN_ROWS = 12  # A longer table is folded away.
 
@@ -74,6 +78,36 @@ class Section:
     def heading(self) -> str:
         """In Markdown."""
         return f"### {markdown_text(self.title)}\n\n{markdown_text(self.remarks)}"
+
+
+class HistorySection(Section):
+    """The benchmarks that were timed at several commits, those that changed first."""
+
+    def __init__(self, runs: Runs, history: History, most_charts: int) -> None:
+        names = sorted(history, key=lambda name: not history[name].findings())
+        found = list(map(history.chart, names[:most_charts]))
+        specifications = list(map(charts.specification, found))
+        super().__init__("History", runs, found, specifications, len(names) > most_charts)
+        changes = history.to_frame()[["benchmark", "reason"]].rename(columns={"reason": "change"})
+        self.tables = [("Changes", changes)] if len(changes) else []
+        self._tally, *self._warnings = remarks_on(history)
+
+    @property
+    def span(self) -> str:
+        return self._tally
+
+    @property
+    def faults(self) -> str:
+        return " ".join(self._warnings[:MOST_OPEN_ROWS])
+
+
+def history_sections(runs: Runs, most_charts: int = MOST_HISTORY_CHARTS) -> list[Section]:
+    """One if the runs span revisions, and otherwise none."""
+    try:
+        history = history_of_runs(runs)
+    except InputError:  # `gpunb history` says why there is none.
+        return []
+    return [HistorySection(runs, history, most_charts)] if len(history.commits) > 1 else []
 
 
 def gather(paths: PathLike | Sequence[PathLike]) -> Runs:
@@ -149,6 +183,8 @@ def sections(runs: Runs, most_charts: int = MOST_CHARTS) -> list[Section]:
 def pages(runs: Runs) -> list["Page"]:
     """Lay out the sections for two cells, since JupyterLab hides a cell's outputs after the 50th.
 
+    If the runs span revisions, their history comes first.
+
     Args:
         runs: What `gather` gave.
 
@@ -158,8 +194,10 @@ def pages(runs: Runs) -> list["Page"]:
     Example:
         >>> first, second = summary.pages(runs)
     """
-    found, outputs = sections(runs), list[str | dict[str, Any]]()
-    for section in found[:MOST_SECTIONS]:
+    history, outputs = history_sections(runs), list[str | dict[str, Any]]()
+    room = MOST_CHARTS - sum(len(section.charts) for section in history)
+    found = sections(runs, room)
+    for section in history + found[:MOST_SECTIONS]:
         outputs += [_in_html(section), *section.specifications]
     if rest := len(found[MOST_SECTIONS:]):
         outputs.append(f"There is no room for {counted(rest, 'more section')}. Give fewer runs.")
