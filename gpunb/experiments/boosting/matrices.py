@@ -22,6 +22,13 @@ def on_host(array: Any) -> Any:
     return array.get() if on_gpu(array) else array
 
 
+def with_mask(values: Any) -> Any:
+    """A list that has masked rows or cells as one masked array, and anything else as it is."""
+    if isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
+        return np.ma.stack(values)
+    return values
+
+
 def store(array: Any, destination: np.ndarray) -> None:
     if on_gpu(array):
         array.get(out=destination)

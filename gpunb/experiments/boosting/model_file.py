@@ -50,6 +50,8 @@ def save(model: Any, path: PathLike, feature_names: Names, label_names: Names) -
     }
     if fitted_names is not None and header["feature_names"] != list(fitted_names):
         raise InputError("feature_names differ from the columns that the model was fitted on.")
+    if hasattr(model, "column_labels_"):
+        header["column_labels"] = model.column_labels_
     if trained.loss == SQUARED:
         header |= {"target_shape": model.target_shape_, "target_type": model.target_type_}
     else:
@@ -90,6 +92,8 @@ def _fitted(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, 
     }
     if header["fitted_with_names"]:
         fitted["feature_names_in_"] = np.array(header["feature_names"], object)
+    if "column_labels" in header:
+        fitted["column_labels_"] = _names("column_labels", header["column_labels"], features)
     if loss == SQUARED:
         shape, kind = tuple(header["target_shape"]), header["target_type"]
         require(np.prod(shape) == len(base) and kind in ("float32", "float64"), "targets")
