@@ -78,14 +78,18 @@ def note_use(kind: str, *names: str) -> None:
 
 
 def note_modules() -> None:
-    """Tell `gpunb gate` where this process found its modules."""
-    if current_case().get("is_command"):
+    """Tell `gpunb gate` where this process found its modules and compiled libraries."""
+    if not current_case().get("is_command"):
+        return
+    found = {}
+    with contextlib.suppress(OSError):
+        mapped = os.fsdecode(Path("/proc/self/maps").read_bytes())
+        found = dict.fromkeys(re.findall(r"(?m) (/.*\.so[.\d]*)$", mapped), "")
+    for name, module in sys.modules.copy().items():
         # Reading an attribute in the usual way would make a lazy module load.
-        modules = {
-            name: getattr_static(m, "__file__", None) for name, m in sys.modules.copy().items()
-        }
-        found = ([file, name.partition(".")[0]] for name, file in modules.items())
-        note_use("module", *(json.dumps(pair) for pair in found if isinstance(pair[0], str)))
+        if isinstance(file := getattr_static(module, "__file__", None), str):
+            found[file] = name.partition(".")[0]
+    note_use("module", *map(json.dumps, found.items()))
 
 
 def cell_hash(source: str) -> str:

@@ -147,6 +147,13 @@ gpunb.start_run("mine", device="cpu").finish()
     assert f"The base side loaded {repository.path}/src/library/__init__.py" in done.output
 
 
+def test_a_program_in_the_working_tree_is_refused(gate, repository, monkeypatch):
+    repository.commit({"build/bench": "#!/bin/sh"})
+    Path("build/bench").chmod(0o755)
+    monkeypatch.setenv("PATH", str(repository.path / "build"), prepend=os.pathsep)
+    assert "not from its own copy" in gate("main", "--", "bench").output
+
+
 def test_each_side_has_its_own_files_and_set_up(gate, repository, tmp_path):
     inner = type(repository)(tmp_path / "inner")
     inner.commit({"part": "old"})

@@ -86,6 +86,9 @@ def run_gate(gate: Gate) -> VerdictTable:
         results.prepare(cases)
         for side in sides if gate.setup else ():
             _set_up(gate, side, workspace / "setup")
+        for side, case in zip(sides, cases, strict=True):
+            program = command.program_of(case, Place.here(case, results.path))
+            require_own_code(side, {program: Path(program).name}, set())
         table = _measure(gate, list(zip(sides, cases, strict=True)), results)
     about = f"The base is {gate.base} ({commit[:10]}), and new is the working tree."
     return replace(table, notes=[*_undecided(table), *table.notes, about])
@@ -173,13 +176,17 @@ def _require_success(attempt: Attempt, side: Side, what: str) -> None:
     if attempt.interrupted:
         raise KeyboardInterrupt
     if attempt.error:
-        lines = [f"  | {one_line(line, 300)}" for line in command.last_lines(attempt.notebook)]
+        lines = [f"  | {_printable(line)}" for line in command.last_lines(attempt.notebook)]
         lines.append(f"{what} failed on the {side.name} side. {one_line(attempt.error, 500)}")
         lines.append(
             "Each side runs in a copy without the files that git ignores. --setup builds them, and "
             "--share copies them, or benchmarks that the base lacks."
         )
         raise SideFailed("\n".join(lines), side.name == "new")
+
+
+def _printable(line: str) -> str:
+    return line[: len(line) - len(line.lstrip(" "))] + one_line(line, 300)
 
 
 def _require_results(folder: Path, side: Side) -> None:

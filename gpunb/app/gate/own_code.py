@@ -34,7 +34,7 @@ def project_modules(sides: list[Side]) -> set[str]:
 def require_own_code(side: Side, loaded: dict[str, str], modules: set[str]) -> None:
     """`loaded` has the files that the side's Python read, with each module's top-level name."""
     for name, module in sorted(loaded.items(), key=lambda pair: not pair[1]):
-        if not (module or Path(name).suffix in _CODE_SUFFIXES):
+        if not (module or _CODE_SUFFIXES.intersection(Path(name).suffixes)):
             continue
         file = (side.current / name).resolve()
         if file.is_relative_to(side.folder) or not (module in modules or side.is_users(file)):

@@ -193,6 +193,12 @@ def test_a_case_that_fails_after_its_run_has_finished(invoke, write_case):
     assert invoke("verify", record).exit_code == 1
 
 
+def test_a_record_that_only_its_notebook_could_keep_is_still_good(invoke, write_case):
+    write_case("n = 1", "run._folder = run._folder / '../mine.ipynb'  # which is no folder")
+    assert "RecordNotWritten" in invoke("run", "mine.ipynb", "--out", "out").output
+    assert gpunb.load_runs("out").table("t")["x"].tolist() == [1.5]
+
+
 def test_output_that_arrives_long_after_its_cell_has_ended(invoke, write_notebook):
     """As on a busy machine. papermill by itself gives up after 4 s."""
     late = """
