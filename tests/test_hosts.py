@@ -13,6 +13,7 @@ from unittest import mock
 
 import nbformat
 import pytest
+import yaml
 
 import gpunb
 
@@ -47,7 +48,7 @@ def clone(project, tmp_path_factory):
     clone = tmp_path_factory.mktemp("clone")
     for name in ("gpunb", "notebooks", "parameters", "data/reference", "data/recordings"):
         shutil.copytree(project / name, clone / name)
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+    for name in ("pyproject.toml", "pytest_gpunb.py", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(project / name, clone)
     call("sh", "-c", f"git init -q && {COMMIT}", cwd=clone)
     for name in STRAYS:
@@ -173,21 +174,18 @@ def test_every_notebook_on_a_host_without_gpunb(host, wheel, clone, project, tmp
 
 
 @pytest.mark.hosts
-def test_the_recipe_that_gates_a_pull_request(wheel, project, write_notebook, tmp_path):
-    page = (project / "docs/batches.md").read_text().partition("## Gating a pull request")[2]
-    plan, script = re.findall(r"```\w+\n(.*?)```", page, re.S)[:2]
-    (tmp_path / "gate.yaml").write_text(plan)
-    (tmp_path / "pyproject.toml").write_text('[project]\nname = "library"\nversion = "1"')
-    measuring = """
-import gpunb, library, numpy
-run = gpunb.start_run('bench', subject=library, device='cpu')
-run.add('time', gpunb.Measurement(numpy.full(9, library.SECONDS), 'wall', 'cpu', 'made up'))
-run.finish()
-"""
-    write_notebook("n = 1", measuring, name="bench.ipynb")
-    for seconds in (1.0, 1.1):
-        (tmp_path / "library.py").write_text(f"SECONDS = {seconds}")
-        call("sh", "-c", f"git init -q && {COMMIT}", cwd=tmp_path)
-    env = os.environ | {"BASE": "HEAD~", "GPUNB": str(wheel)}
-    table = call("sh", "-c", script, cwd=tmp_path, env=env, status=1)
-    assert re.search(r"\| \+10\.00% \|.*\| 8, 8 \| SLOW \|", table)
+def test_the_job_that_gates_a_pull_request(wheel, project, repository, tmp_path):
+    (workflow,) = re.findall(r"```yaml\n(.*?)```", (project / "docs/gate.md").read_text(), re.S)
+    script = yaml.safe_load(workflow)["jobs"]["gate"]["steps"][-1]["run"]
+    files = {
+        "pyproject.toml": '[project]\nname = "library"\nversion = "1"',
+        "tests/perf/test_it.py": "import library\ndef test_it(gpunb_measure):\n"
+        "    gpunb_measure(library.work, device='cpu', max_time=0.2)",
+    }
+    for seconds in (0.001, 0.05):
+        library = f"import time\ndef work(): time.sleep({seconds})"
+        repository.commit(files | {"src/library/__init__.py": library})
+    page = tmp_path / "summary.md"
+    env = os.environ | {"BASE": "HEAD~", "GPUNB": str(wheel), "GITHUB_STEP_SUMMARY": str(page)}
+    call("sh", "-ec", script, env=env, status=1)
+    assert re.search(r"test_it \|.*\| SLOW \|", page.read_text())
