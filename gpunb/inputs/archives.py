@@ -16,15 +16,16 @@ from gpunb.inputs.text import PathLike, as_path, parse_json
 @dataclass(frozen=True)
 class ArchiveFormat:
     name: str
-    version: int
+    version: int  # the newest; each earlier one is read too
     noun: str  # what messages call one, such as "model"
     title: str  # the same in full
 
     def write(self, path: PathLike, header: dict[str, Any], arrays: dict[str, Any]) -> Path:
+        """`header` may name an earlier "version", so that earlier releases can read the file."""
         file = as_path(path)
         if file.is_dir():
             raise InputError(f"{file} is a folder. Name a file, such as {self.noun}.npz.")
-        text = json.dumps(header | {"format": self.name, "version": self.version}, sort_keys=True)
+        text = json.dumps({"format": self.name, "version": self.version} | header, sort_keys=True)
         with atomic_file(file) as output:
             np.savez(output, **arrays, header=np.frombuffer(text.encode(), np.uint8))
         return file
@@ -35,12 +36,15 @@ class ArchiveFormat:
         header = parse_json(text, str(path))
         if not isinstance(header, dict) or header.get("format") != self.name:
             raise InputError(f"{path} is no {self.title}. Give a file that `save` wrote.")
-        if header.get("version") != self.version:
+        self.require_known_version(header, path)
+        return header, arrays
+
+    def require_known_version(self, header: dict[str, Any], source: PathLike) -> None:
+        if header.get("version") not in range(1, self.version + 1):
             raise InputError(
-                f"The {self.noun} in {path} has format {header.get('version')!r}, and this gpunb "
+                f"The {self.noun} in {source} has format {header.get('version')!r}, and this gpunb "
                 f"reads {self.version}. Upgrade gpunb."
             )
-        return header, arrays
 
     def damaged(self, path: PathLike, cause: Exception) -> InputError:
         return InputError(f"{path} is a damaged {self.noun} ({cause}). Copy or save it again.")

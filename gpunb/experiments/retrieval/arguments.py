@@ -6,7 +6,6 @@ import sys
 import time
 import warnings
 from collections.abc import Iterable, Iterator, Set
-from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
@@ -14,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from gpunb.device.arrays import to_host
-from gpunb.errors import InputError, real_number, suggest, whole_number
-from gpunb.experiments.retrieval.graph import PHASES
-from gpunb.experiments.retrieval.layout import MOST_MODALITIES, MOST_ROWS, NO_EPISODE, ROW, ids_of
+from gpunb.display import counted
+from gpunb.errors import InputError, real_number, suggest
+from gpunb.experiments.retrieval.layout import MOST_MODALITIES, NO_EPISODE, ROW, ids_of
 from gpunb.experiments.retrieval.metadata import Label
 from gpunb.inputs.dates import LATEST_LIKELY_TIME
 
@@ -32,37 +31,6 @@ _PLAIN_NUMBERS = {float, int, np.float64, np.float32, np.int64, np.int32}
 _PLAIN_LABELS = {str, int, np.str_, np.int64, np.int32, np.uint8}
 _PLAIN_MODALITIES: dict[Any, int] = {None: 0, **MODALITIES}
 _PLAIN_MODALITIES |= {code: code for code in range(MOST_MODALITIES)}
-
-
-@dataclass(frozen=True)
-class Settings:
-    """What is fixed when an index is made."""
-
-    dim: int
-    capacity: int | None
-    seed: int
-    screen: bool
-    links: tuple[str, ...]
-
-
-def checked_settings(dim: Any, capacity: Any, seed: Any, screen: Any, links: Any) -> Settings:
-    if capacity is not None and (capacity := whole_number("capacity", capacity, 1)) > MOST_ROWS:
-        raise InputError(f"An index holds {MOST_ROWS:,} memories. Use several.")
-    if not isinstance(screen, bool | np.bool_):
-        raise InputError(f"screen must be True or False, not {screen!r}.")
-    if isinstance(links, str) or not isinstance(links, Iterable):
-        raise InputError(f'links must be a list such as ["ring", "bridges"], not {links!r}.')
-    links = list(links)
-    for name in links:
-        if name not in PHASES:
-            raise InputError(f"Unknown kind of link {name!r}. {suggest(name, PHASES)}")
-    return Settings(
-        whole_number("dim", dim, 1),
-        capacity,
-        whole_number("seed", seed, 0),
-        bool(screen),
-        tuple(name for name in PHASES if name in links),
-    )
 
 
 def as_numbers(name: str, values: Any) -> Any:
@@ -230,6 +198,28 @@ def ids(values: Any) -> np.ndarray:
             f"{column.shape}."
         )
     return column.astype(np.int64)
+
+
+def changes(
+    ids: np.ndarray, dim: int, vectors: Any, timestamp: Any, importance: Any
+) -> tuple[Any, np.ndarray | None, np.ndarray | None]:
+    """The matrix, timestamps and importances of an update, each None if it was not given."""
+    if vectors is None and timestamp is None and importance is None:
+        raise InputError("There is nothing to update. Pass vectors, timestamp or importance.")
+    distinct, counts = np.unique(ids, return_counts=True)
+    if len(distinct) < len(ids):
+        raise InputError(f"Memory {distinct[counts.argmax()]} is listed twice. List each id once.")
+    matrix = None if vectors is None else as_matrix(vectors, dim)
+    if matrix is not None and len(matrix) != len(ids):
+        raise InputError(
+            f"There are {counted(len(ids), 'id')} and {counted(len(matrix), 'vector')}. "
+            "Pass one vector for each id."
+        )
+    return (
+        matrix,
+        None if timestamp is None else timestamps(timestamp, len(ids)),
+        None if importance is None else importances(importance, len(ids)),
+    )
 
 
 def moment(now: Any) -> float:

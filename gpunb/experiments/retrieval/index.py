@@ -2,9 +2,10 @@
 
 import dataclasses
 import threading
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,20 +13,19 @@ import pandas as pd
 from gpunb import display
 from gpunb.device import Device, resolve_device
 from gpunb.device.memory import MemoryEstimate
-from gpunb.errors import InputError, real_number, suggest, whole_number
+from gpunb.errors import DeviceError, InputError, suggest, whole_number
 from gpunb.experiments.retrieval import arguments, index_file, layout
+from gpunb.experiments.retrieval.editor import Editor
 from gpunb.experiments.retrieval.graph import PHASES
-from gpunb.experiments.retrieval.metadata import Label, Metadata
+from gpunb.experiments.retrieval.metadata import Contents, Label, Metadata
+from gpunb.experiments.retrieval.novelty import NoveltyGate
 from gpunb.experiments.retrieval.reference import NumpySearch
-from gpunb.experiments.retrieval.search import STAGES, Hits, Request, make_request, no_hits
-from gpunb.experiments.retrieval.store import Editor, Store, estimate_memory
+from gpunb.experiments.retrieval.search import STAGES, Engine, Hits, Request, make_request, no_hits
+from gpunb.experiments.retrieval.settings import Settings, checked_settings
+from gpunb.experiments.retrieval.store import Store, estimate_memory
 from gpunb.inputs.text import PathLike
 
-if TYPE_CHECKING:
-    from gpunb.experiments.retrieval.gpu.search import GpuSearch
-
-# Of a float32 cosine, so that a threshold of 1 still catches exact copies.
-_COSINE_ERROR = 1e-6
+_OWN_ATTRIBUTES = ("_settings", "_device", "_lock", "_store", "_engine", "_editor")
 
 
 class MemoryIndex(display.Described):
@@ -35,6 +35,7 @@ class MemoryIndex(display.Described):
     cosine × importance × exp(−decay × age). The index may change between any two searches, and any
     thread may call any method. If a change is interrupted, each of its memories is either there or
     not, but those that it was evicting may be gone. `len(index)` and `id in index` work as usual.
+    `copy` and `pickle` give an independent index, as saving and loading would, on the same device.
 
     Args:
         dim: The length of each vector.
@@ -52,11 +53,6 @@ class MemoryIndex(display.Described):
             "hubs" gives random links to every √N-th memory, "rewiring" replaces 15% of the ring
             with random links, and "bridges" links each memory to one of every other modality. The
             first `add` builds the graph as MARS does. Later ones leave the old edges alone.
-
-    Attributes:
-        dim: As given.
-        capacity: As given.
-        device: The device that was chosen.
 
     Raises:
         ValueError: An argument is invalid, or `capacity` does not fit in the device's memory.
@@ -78,12 +74,54 @@ class MemoryIndex(display.Described):
         screen: bool = True,
         links: Iterable[str] = PHASES,
     ) -> None:
-        self._settings = arguments.checked_settings(dim, capacity, seed, screen, links)
-        self.dim, self.capacity = self._settings.dim, self._settings.capacity
-        self.device = resolve_device(device)
-        self._lock = threading.Lock()
-        self._store, self._engine = _parts_for(self._settings, self.device)
-        self._editor = Editor(self._store, self._settings)
+        settings = checked_settings(dim, capacity, seed, screen, links)
+        self._device, self._lock = resolve_device(device), threading.Lock()
+        self._open(settings)
+
+    @property
+    def dim(self) -> int:
+        """The length of each vector."""
+        return self._settings.dim
+
+    @property
+    def device(self) -> Device:
+        """The device that was chosen. To move the index, `save` it and `load` it on another."""
+        return self._device
+
+    @property
+    def capacity(self) -> int | None:
+        """The most memories that the index holds, or None if it grows.
+
+        Setting it rebuilds the index, and needs room for a copy. It never evicts: a capacity below
+        `len(index)` raises a ValueError.
+        """
+        return self._settings.capacity
+
+    @capacity.setter
+    def capacity(self, capacity: int | None) -> None:
+        with self._lock:
+            settings = self._settings.with_capacity(capacity, len(self._metadata()))
+            if settings != self._settings:
+                # Packing closes the gaps between rows, so that they fit in less room.
+                _, contents, vectors = index_file.unpack(*self._packed(), "The index")
+                self._open(settings, (contents, vectors))
+
+    def __getstate__(self) -> dict[str, Any]:
+        others = {name: value for name, value in vars(self).items() if name not in _OWN_ATTRIBUTES}
+        device = f"gpu:{self._device.uuid}" if self._device.is_gpu else "cpu"
+        with self._lock:
+            return {"packed": self._packed(), "device": device, "attributes": others}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        header, arrays = state["packed"]
+        settings, contents, vectors = index_file.unpack(header, arrays, "the pickle")
+        try:
+            device = resolve_device(state["device"])
+        except DeviceError:
+            device = resolve_device("auto")
+            warnings.warn(f"This index's GPU is not here, so it is on {device}.", stacklevel=2)
+        vars(self).update(state["attributes"], _device=device, _lock=threading.Lock())
+        self._open(settings, (contents, vectors))
 
     def __len__(self) -> int:
         with self._lock:
@@ -104,6 +142,8 @@ class MemoryIndex(display.Described):
         importance: Any = None,
         episode: Any = None,
         novelty_threshold: float | None = None,
+        novelty_scope: str | None = None,
+        refresh: bool = False,
     ) -> np.ndarray:
         """Store vectors as float32 at unit length. The very next search sees them and their edges.
 
@@ -119,10 +159,16 @@ class MemoryIndex(display.Described):
             episode: A whole number or a string that names a group of memories. None is no group.
             novelty_threshold: Skip a vector whose cosine with some memory reaches this, whatever
                 that memory's weight. Each vector then costs a search. None stores them all.
+            novelty_scope: "episode" compares a vector only with its own episode's memories, and
+                "all" with every memory. None is "all", with a warning if a vector that has an
+                episode is skipped for a memory outside it.
+            refresh: Give the memory that a skipped vector repeats that vector's timestamp, if it
+                is later.
 
         Returns:
             An int64 id for each vector; for a skipped one, that of its nearest memory. Ids never
-            change and are never used again.
+            change, and an index never gives one to two memories. A copy or a loaded index counts
+            on from where it was saved, so it gives out again the ids that came after that.
 
         Raises:
             ValueError: A vector is zero, not finite or of the wrong length, an attribute is
@@ -135,28 +181,61 @@ class MemoryIndex(display.Described):
             >>> index.add([0.01, 1], novelty_threshold=0.95).tolist()
             [1]
         """
-        matrix = arguments.as_matrix(vectors, self.dim)
-        if novelty_threshold is not None:
-            novelty_threshold = real_number("novelty_threshold", novelty_threshold, -1, 1)
+        matrix = arguments.as_matrix(vectors, self._settings.dim)
+        gate = None
+        if novelty_threshold is not None or novelty_scope is not None or refresh:
+            gate = NoveltyGate(novelty_threshold, novelty_scope, refresh)
         given = (timestamp, importance, modality, episode)
         if len(matrix) == 1 and (plain := arguments.plain_memory(*given)):
             vector = arguments.unit_vector(matrix[0])
+            if gate:
+                gate.check([plain])
             with self._lock:
-                return np.array([self._add_one(vector, plain, novelty_threshold)])
-
-        memories, labels = arguments.memories(len(matrix), *given)
-        with self._lock:
-            is_first_build = not self._metadata() and len(matrix) > 1
-            is_many = is_first_build or not self._editor.is_few(len(matrix))
-            if is_many and novelty_threshold is None:
-                return self._editor.add_many(matrix, memories, labels)
-            arguments.check_rows(matrix, np)
-            self._editor.prepare_for(len(matrix))
-            ids = [
-                self._add_one(arguments.unit_vector(vector), facts, novelty_threshold)
-                for vector, facts in zip(matrix, arguments.each(memories, labels), strict=True)
-            ]
+                ids = [self._add_one(vector, plain, gate)]
+        else:
+            memories, labels = arguments.memories(len(matrix), *given)
+            with self._lock:
+                is_first_build = not self._metadata() and len(matrix) > 1
+                if not gate and (is_first_build or not self._editor.is_few(len(matrix))):
+                    return self._editor.add_many(matrix, memories, labels)
+                arguments.check_rows(matrix, np)
+                each = list(arguments.each(memories, labels))
+                if gate:
+                    gate.check(each)
+                self._editor.prepare_for(len(matrix))
+                ids = [
+                    self._add_one(arguments.unit_vector(vector), facts, gate)
+                    for vector, facts in zip(matrix, each, strict=True)
+                ]
+        if gate:
+            gate.warn()
         return np.array(ids, np.int64)
+
+    def update(
+        self, ids: Any, vectors: Any = None, *, timestamp: Any = None, importance: Any = None
+    ) -> None:
+        """Change memories under the same ids. What is None stays as it is.
+
+        Args:
+            ids: One id, or several distinct ones.
+            vectors: A new vector for each id, as for `add`.
+            timestamp: One time for them all, or one for each, as for `add`.
+            importance: A number of at least 0, or one for each id.
+
+        Raises:
+            ValueError: An id is not in the index, or a value is invalid. Nothing then changes.
+
+        Example:
+            >>> index = MemoryIndex(2)
+            >>> ids = index.add([[1, 0], [1, 1]])
+            >>> index.update(0, [0, 1], importance=2)
+            >>> index.search([0, 1], k=1).scores.tolist()
+            [2.0]
+        """
+        ids = arguments.ids(ids)
+        changes = arguments.changes(ids, self.dim, vectors, timestamp, importance)
+        with self._lock:
+            self._editor.update(self._rows_of(ids), *changes)
 
     def remove(self, ids: Any) -> None:
         """Forget memories and their edges. The edges are not replaced.
@@ -201,7 +280,7 @@ class MemoryIndex(display.Described):
         ids = arguments.ids(ids)
         importances = arguments.importances(importance, len(ids))
         with self._lock:
-            self._editor.set_importance(self._rows_of(ids), importances)
+            self._editor.update(self._rows_of(ids), importances=importances)
 
     def search(
         self,
@@ -251,7 +330,7 @@ class MemoryIndex(display.Described):
         """
         with self._lock:
             request = make_request(
-                self._metadata(), self.dim,
+                self._metadata(), self._settings.dim,
                 query, k, now, decay_per_second, hops, modality, episode, hop_factor,
             )  # fmt: skip
             return self._engine.search(request) if request.k else no_hits()
@@ -378,9 +457,8 @@ class MemoryIndex(display.Described):
             >>> path = MemoryIndex(3).save("memories.npz")
         """
         with self._lock:
-            contents = self._metadata().contents()
-            vectors = self._store.read(contents.rows)
-        return index_file.save(path, self._settings, contents, vectors)
+            packed = self._packed()
+        return index_file.FORMAT.write(path, *packed)
 
     @classmethod
     def load(cls, path: PathLike, *, device: str | Device = "auto") -> "MemoryIndex":
@@ -391,7 +469,8 @@ class MemoryIndex(display.Described):
             device: Where to hold the index, as for `MemoryIndex`.
 
         Returns:
-            An index with the same settings, ids, memories and graph.
+            An index with the same settings, ids, memories and graph. It knows nothing of what was
+            added after the save, and gives those ids out again.
 
         Raises:
             ValueError: The file is damaged, is no index or is from a newer gpunb, or it does not
@@ -402,7 +481,7 @@ class MemoryIndex(display.Described):
             >>> MemoryIndex.load(path, device="cpu").dim
             3
         """
-        settings, contents, vectors = index_file.load(path)
+        settings, contents, vectors = index_file.unpack(*index_file.FORMAT.read(path), path)
         index = cls(device=device, **dataclasses.asdict(settings))
         index._editor.restore(contents, vectors)
         return index
@@ -443,12 +522,22 @@ class MemoryIndex(display.Described):
             self._editor.mend()
         return self._store.metadata
 
-    def _add_one(self, vector: np.ndarray, facts: arguments.Facts, threshold: float | None) -> int:
-        if self._metadata() and threshold is not None:
-            request = self._request(vector, k=1)._replace(weighs_importance=False)
-            nearest = self._engine.search(request)
-            if nearest.scores[0] >= threshold - _COSINE_ERROR:
-                return int(nearest.ids[0])
+    def _open(self, settings: Settings, held: tuple[Contents, np.ndarray] | None = None) -> None:
+        """Make a new store, which takes the place of any old one only once it is whole."""
+        store, engine = _parts_for(settings, self._device)
+        editor = Editor(store, settings)
+        if held:
+            editor.restore(*held)
+        self._settings, self._store, self._engine, self._editor = settings, store, engine, editor
+
+    def _packed(self) -> index_file.Packed:
+        contents = self._metadata().contents()
+        return index_file.pack(self._settings, contents, self._store.read(contents.rows))
+
+    def _add_one(self, vector: np.ndarray, facts: arguments.Facts, gate: NoveltyGate | None) -> int:
+        self._metadata()
+        if gate:
+            return gate.add(self._store, self._engine, self._editor, vector, facts)
         return self._editor.add_one(vector, *facts)
 
     def _rows_of(self, ids: np.ndarray | None) -> np.ndarray:
@@ -469,9 +558,7 @@ class MemoryIndex(display.Described):
         return make_request(self._metadata(), self.dim, query, **defaults | options)
 
 
-def _parts_for(
-    settings: arguments.Settings, device: Device
-) -> tuple[Store, "NumpySearch | GpuSearch"]:
+def _parts_for(settings: Settings, device: Device) -> tuple[Store, Engine]:
     if not device.is_gpu:
         store = Store(settings.dim, device)
         return store, NumpySearch(store)

@@ -2,15 +2,15 @@
 
 import dataclasses
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpunb.errors import real_number, whole_number
 from gpunb.experiments.retrieval import layout
-from gpunb.experiments.retrieval.arguments import LATEST_TIME, Settings, checked_settings
+from gpunb.experiments.retrieval.arguments import LATEST_TIME
 from gpunb.experiments.retrieval.metadata import Contents
+from gpunb.experiments.retrieval.settings import Settings, checked_settings
 from gpunb.inputs.archives import ArchiveFormat, require
 from gpunb.inputs.text import PathLike
 
@@ -20,13 +20,18 @@ _FIELDS = {"timestamp": "<f8", "importance": "<f8", "modality": "u1", "episode":
 _ARRAYS = _FIELDS | {"id": "<i8", "vectors": "<f4", "edges": "<i4"}
 
 
-def save(path: PathLike, settings: Settings, contents: Contents, vectors: np.ndarray) -> Path:
+# A header and arrays: what a file holds. Copies and pickles are made from it too.
+Packed = tuple[dict[str, Any], dict[str, np.ndarray]]
+
+
+def pack(settings: Settings, contents: Contents, vectors: np.ndarray) -> Packed:
     """Memories go by id, and edges name them by that position."""
     memories, rows = contents.memories, contents.rows
     positions = np.zeros(rows.max(initial=0) + 1, np.int32)
     positions[rows] = np.arange(len(rows))
     used, episodes = np.unique(np.r_[layout.NO_EPISODE, memories["episode"]], return_inverse=True)
     header = {
+        "version": 1,
         "settings": dataclasses.asdict(settings),
         "episodes": [contents.labels[code] for code in used[1:].tolist()],
         "next_id": contents.next_id,
@@ -36,16 +41,18 @@ def save(path: PathLike, settings: Settings, contents: Contents, vectors: np.nda
     arrays |= {"id": layout.ids_of(memories["tag"]), "episode": episodes[1:] - 1}
     arrays |= {"vectors": vectors, "edges": positions[contents.edges]}
     arrays = {name: np.asarray(arrays[name], kind) for name, kind in _ARRAYS.items()}
-    return FORMAT.write(path, header, arrays)
+    return header, arrays
 
 
-def load(path: PathLike) -> tuple[Settings, Contents, np.ndarray]:
-    header, arrays = FORMAT.read(path)
+def unpack(
+    header: dict[str, Any], arrays: dict[str, np.ndarray], source: PathLike
+) -> tuple[Settings, Contents, np.ndarray]:
+    FORMAT.require_known_version(header, source)
     try:
         settings = checked_settings(**header["settings"])
         return settings, _contents(settings, header, arrays), arrays["vectors"]
     except (KeyError, TypeError, ValueError) as error:
-        raise FORMAT.damaged(path, error) from None
+        raise FORMAT.damaged(source, error) from None
 
 
 def _contents(

@@ -20,7 +20,7 @@ Label = int | str
 
 _LEAST_LINK_ROOM = 16
 _ROW_WORDS = ROW.itemsize // 8
-_IMPORTANCE_WORD = 1
+_WORD_OF = {"timestamp": 0, "importance": 1}
 
 
 class Lists:
@@ -292,10 +292,12 @@ class Metadata:
         self.links.discard(self.links[row].tolist(), row)
         self.links.clear(row)
 
-    def set_importance(self, rows: np.ndarray, importances: np.ndarray) -> None:
-        self.rows["importance"][rows] = importances
-        words = _ROW_WORDS * rows + _IMPORTANCE_WORD
-        self._changed_words.update(zip(words.tolist(), self.arrays[0][words].tolist(), strict=True))
+    def set_importances(self, rows: np.ndarray, importances: np.ndarray) -> None:
+        self._set("importance", rows, importances)
+
+    def set_timestamps(self, rows: np.ndarray, timestamps: np.ndarray) -> None:
+        self.newest = float(timestamps.max(initial=self.newest))
+        self._set("timestamp", rows, timestamps)
 
     def forget_changes(self) -> None:
         self._changed_words.clear()
@@ -323,6 +325,11 @@ class Metadata:
 
     def labels_of(self, codes: np.ndarray) -> list[Label | None]:
         return [None if code == NO_EPISODE else self._labels[code] for code in codes.tolist()]
+
+    def _set(self, name: str, rows: np.ndarray, values: np.ndarray) -> None:
+        self.rows[name][rows] = values
+        words = _ROW_WORDS * rows + _WORD_OF[name]
+        self._changed_words.update(zip(words.tolist(), self.arrays[0][words].tolist(), strict=True))
 
     def _write(self, row: int, *fields: float) -> None:
         layout.ROW_FIELDS.pack_into(self._bytes, row * ROW.itemsize, *fields)

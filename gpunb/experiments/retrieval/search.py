@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -35,6 +35,18 @@ class Request(NamedTuple):
     first_member: int  # where the episode's rows are listed
     size: int  # how many rows to look at: the episode's, or all
     weighs_importance: bool = True
+
+
+class Engine(Protocol):
+    """What searches a store: `NumpySearch` or `GpuSearch`."""
+
+    def search(self, request: Request) -> "Hits": ...
+
+    def search_batch(
+        self, request: Request, queries: np.ndarray, norms: np.ndarray
+    ) -> list["Hits"]: ...
+
+    def search_in_stages(self, request: Request) -> tuple["Hits", list[float]]: ...
 
 
 def one_by_one(request: Request, queries: np.ndarray, norms: np.ndarray) -> Iterator[Request]:
@@ -88,6 +100,14 @@ def make_request(
         first_member,
         size,
     )
+
+
+def cosine_request(
+    metadata: Metadata, vector: np.ndarray, k: int, episode: int | str | None = None
+) -> Request:
+    """For the nearest memories, whatever their weight. The scores are then cosines."""
+    request = make_request(metadata, len(vector), vector, k, 0.0, 0.0, 0, None, episode, 1.0)
+    return request._replace(weighs_importance=False)
 
 
 def pack_request(

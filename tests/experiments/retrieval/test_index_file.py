@@ -1,4 +1,6 @@
+import copy
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -45,6 +47,48 @@ def test_everything_comes_back_on_either_device(device, other, tmp_path):
         np.testing.assert_allclose(found.scores, expected.scores, atol=1e-6)
     assert loaded.add(np.ones((9, index.dim))).tolist() == list(range(45, 54))
     assert len(loaded) == 40
+
+
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+def test_a_copy_is_whole_and_independent(device, clone):
+    index = lived_in(device)
+    index.owner = "robot"
+    twin = clone(index)
+    assert_same(twin, index)
+    assert (twin.device, twin.owner) == (index.device, "robot")
+    twin.update(20, np.ones(index.dim), importance=1)
+    assert twin.add(np.ones(index.dim)).tolist() == [45]
+    assert_same(index, lived_in(device))
+
+
+def test_a_pickle_whose_gpu_is_gone_says_where_it_went():
+    state = lived_in("cpu").__getstate__() | {"device": "gpu:GPU-00000000"}
+    index = MemoryIndex.__new__(MemoryIndex)
+    with pytest.warns(UserWarning, match="GPU is not here"):
+        index.__setstate__(state)
+    assert_same(index, lived_in("cpu"))
+
+
+def test_the_capacity_can_change_but_never_evicts(device):
+    index = lived_in(device)
+    held = index.memories().index.tolist()
+    for capacity, message in ((32, "holds 33 .* remove 1 "), (1.5, "whole"), (10**9, "not fit")):
+        with pytest.raises(ValueError, match=message):
+            index.capacity = capacity
+    assert_same(index, lived_in(device))
+    index.capacity = 33
+    np.testing.assert_array_equal(index.edges(), lived_in(device).edges())
+    index.add(np.ones(index.dim))
+    assert index.memories().index.tolist() == [*held[1:], 45]
+    for capacity, count in ((50, 50), (None, 80)):
+        index.capacity = capacity
+        index.add(np.ones((30, index.dim)))
+        assert (index.capacity, len(index)) == (capacity, count)
+    for name in ("dim", "device"):
+        with pytest.raises(AttributeError, match=name):
+            setattr(index, name, 3)
 
 
 def test_an_empty_index_comes_back(device, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpunb.experiments.retrieval import MemoryIndex, store
+from gpunb.experiments.retrieval import MemoryIndex, editor
 from gpunb.experiments.retrieval.study import NEAR_TIE, exact_cosines
 
 DIM = 24
@@ -168,7 +168,7 @@ def interrupt_at(line, change):
 
     def trace(frame, event, _):
         # Those of `index.py` include the one that releases the lock, where no signal is handled.
-        if not frame.f_globals["__name__"].endswith(("metadata", "store")):
+        if not frame.f_globals["__name__"].endswith(("metadata", "store", "editor")):
             return None
         if event == "line" and next(lines) == line:
             raise KeyboardInterrupt
@@ -210,7 +210,7 @@ def test_nothing_is_evicted_before_the_new_graph_is_made(monkeypatch):
     def run_out(*_):
         raise MemoryError
 
-    monkeypatch.setattr(store, "Metadata", run_out)
+    monkeypatch.setattr(editor, "Metadata", run_out)
     with pytest.raises(ValueError, match="do not fit"):
         index.add(np.ones((100, DIM)))
     assert index.memories().index.tolist() == list(range(100))
