@@ -1,10 +1,10 @@
 """What the classifier and the regressor share: their parameters, fitting and saving."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -15,19 +15,25 @@ from gpunb.device import resolve_device
 from gpunb.device.memory import MemoryEstimate
 from gpunb.errors import InputError
 from gpunb.experiments.boosting import model_file
-from gpunb.experiments.boosting.early_stopping import unpacked, warn_if_unlike_training
+from gpunb.experiments.boosting.early_stopping import (
+    split_rows,
+    validation_set,
+    warn_if_cut_short,
+    warn_if_unlike_training,
+)
 from gpunb.experiments.boosting.feature_checks import checked_features
 from gpunb.experiments.boosting.forest import Forest, Link
-from gpunb.experiments.boosting.gpu.prediction import sums_on_gpu
-from gpunb.experiments.boosting.matrices import Matrix, dense, store
+from gpunb.experiments.boosting.matrices import Matrix, rows_of
+from gpunb.experiments.boosting.prediction import RunningScores, predict
 from gpunb.experiments.boosting.problem import Problem, Rows, find_bins
 from gpunb.experiments.boosting.settings import Settings
 from gpunb.experiments.boosting.training import Trained, estimate_memory, train
 from gpunb.experiments.boosting.validation import (
     checked_weights,
-    rows_of,
 )
 from gpunb.inputs.text import PathLike
+
+_TRAINING_NAMES = "X", "y", "sample_weight"
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -35,6 +41,7 @@ class SketchBoost(BaseEstimator, ABC):
     """What both estimators share. The sections below become part of their docstrings.
 
     Args:
+        loss: "auto", or its name: "log_loss" for a classifier, "squared_error" for a regressor.
         sketch: The columns of gradients that splits are searched on. "proj" mixes all outputs at
             random, "topk" takes those with the largest gradients, "rand" draws them by that size,
             "filter" draws them by their gain on the previous tree's leaves, and "full" takes all.
@@ -49,13 +56,15 @@ class SketchBoost(BaseEstimator, ABC):
         min_gain_to_split: The gain that a split must exceed.
         max_bin: The most bins for a feature, from 3 to 256. One of them is for NaN.
         use_hess: Search for splits with hessians rather than weights. One output always does.
-        early_stopping_rounds: With an `eval_set`, stop after this many trees without a new best
-            loss, and keep the trees up to the best. 0 or None grows and keeps them all.
+        early_stopping_rounds: With a validation set, stop after this many trees without a new
+            best loss, and keep the trees up to the best. 0 or None grows and keeps them all.
+        validation_fraction: The share of the rows, or their number, to set aside at random as the
+            validation set if `fit` is given none. Each class gives its share. None fits all rows.
         random_state: A whole number, a RandomState, or None for a new seed each time. The same
             seed gives the same model on the same device.
         device: Where to fit and predict: "gpu", "gpu:1", "cpu", or "auto" for a GPU if one is
             usable. The CPU runs the NumPy reference, which is slow.
-        progress: Whether to show a progress bar. "auto" shows one once a fit has taken 2 s.
+        progress: Whether to show a progress bar. "auto" shows one after 2 s.{own_arguments}
 
     Attributes:
         label_names_: The names of the classes, labels or targets, or None if `y` gave none.
@@ -63,6 +72,7 @@ class SketchBoost(BaseEstimator, ABC):
     """
 
     # The defaults are also class attributes, which serve a pickle from before a parameter existed.
+    loss: str = "auto"
     sketch: str = "proj"
     sketch_outputs: int = 5
     n_estimators: int = 100
@@ -76,6 +86,7 @@ class SketchBoost(BaseEstimator, ABC):
     max_bin: int = 256
     use_hess: bool = False
     early_stopping_rounds: int | None = 100
+    validation_fraction: float | None = None
     random_state: Any = 42
     device: str = "auto"
     progress: bool | str = "auto"
@@ -83,7 +94,19 @@ class SketchBoost(BaseEstimator, ABC):
     trained_: Trained = field(init=False)
     label_names_: list[str] | None = field(init=False)
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, eval_set: Any = None) -> Self:
+    _loss_name: ClassVar[str]
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        eval_set: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
         """Grow the trees. A fit that fails leaves the previous model as it was.
 
         Args:
@@ -97,6 +120,10 @@ class SketchBoost(BaseEstimator, ABC):
                 absent. None weighs all rows alike.
             eval_set: `(X, y)` or `(X, y, weights)`, scored after every tree for early stopping.
                 A pipeline does not transform it. Labels that training never saw are ignored.
+            X_val: The validation set's features, instead of `eval_set`. A pipeline transforms
+                them if it has `transform_input=["X_val"]`.
+            y_val: The validation set's targets.
+            sample_weight_val: The validation rows' weights. None weighs them alike.
 
         Returns:
             This estimator, fitted.
@@ -104,22 +131,38 @@ class SketchBoost(BaseEstimator, ABC):
         Raises:
             ValueError: If an argument is wrong, or the fit needs more memory than is free.
 
+        Warns:
+            ConvergenceWarning: If the fit reaches `n_estimators` while still improving fast.
+            UserWarning: If the validation rows are distributed unlike the training rows.
+
         Example:
-            >>> model = model.fit(X[:150], y[:150], eval_set=(X[150:], y[150:]))
+            >>> model = model.fit(X[:150], y[:150], X_val=X[150:], y_val=y[150:])
         """
         if self.progress not in (True, False, "auto"):
             raise InputError(f'progress must be True, False or "auto", not {self.progress!r}.')
         fresh = type(self)(**self.get_params())  # A fit that fails leaves the old model whole.
-        problem = fresh._problem(X, y, sample_weight, eval_set)
+        validation = validation_set(eval_set, X_val, y_val, sample_weight_val)
+        problem = fresh._problem(X, y, sample_weight, validation)
         fresh.trained_ = train(problem, resolve_device(self.device), self.progress)
         for name in ("feature_names_in_", "feature_names_", "column_labels_"):
-            vars(self).pop(name, None)
-        vars(self).update({name: value for name, value in vars(fresh).items() if name[-1] == "_"})
-        warn_if_unlike_training(problem, self)
+            self.__dict__.pop(name, None)
+        self.__dict__.update(
+            {name: value for name, value in vars(fresh).items() if name[-1] == "_"}
+        )
+        if validation:
+            warn_if_unlike_training(problem, self)
+        warn_if_cut_short(self.trained_, problem.validates)
         return self
 
     def estimate_memory(
-        self, X: Any, y: Any, sample_weight: Any = None, *, eval_set: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        eval_set: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
     ) -> MemoryEstimate:
         """Say how much memory `fit` would need on its device, without fitting.
 
@@ -132,6 +175,8 @@ class SketchBoost(BaseEstimator, ABC):
             y: The targets, as for `fit`.
             sample_weight: The rows' weights, as for `fit`.
             eval_set: The validation set, as for `fit`.
+            X_val: Or its features, as for `fit`.
+            y_val: And its targets.
 
         Returns:
             An estimate in bytes, with its `total`, its `parts` and what is `available`.
@@ -141,7 +186,8 @@ class SketchBoost(BaseEstimator, ABC):
             >>> needed.total < needed.available
             True
         """
-        problem = type(self)(**self.get_params())._problem(X, y, sample_weight, eval_set)
+        validation = validation_set(eval_set, X_val, y_val, None)
+        problem = type(self)(**self.get_params())._problem(X, y, sample_weight, validation)
         device = resolve_device(self.device)
         with device.use():
             least = estimate_memory(problem, None, device)
@@ -193,7 +239,7 @@ class SketchBoost(BaseEstimator, ABC):
 
     @property
     def validation_loss_(self) -> np.ndarray:
-        """Log loss or RMSE after each tree that was grown. Empty without an `eval_set`."""
+        """Log loss or RMSE after each tree that was grown. Empty without a validation set."""
         return self.trained_.losses
 
     @property
@@ -224,17 +270,29 @@ class SketchBoost(BaseEstimator, ABC):
     @abstractmethod
     def _encode(self, y: Any, name: str) -> Matrix: ...
 
-    def _problem(self, X: Any, y: Any, weights: Any, eval_set: Any) -> Problem:
+    def _weighed_by_class(self, parts: list[Rows]) -> list[Rows]:
+        return parts
+
+    def _problem(self, X: Any, y: Any, weights: Any, validation: Any) -> Problem:
+        """Learn what the columns and outputs stand for, and lay out the rows for a trainer."""
+        if self.loss not in ("auto", self._loss_name):
+            raise InputError(f'loss must be "auto" or "{self._loss_name}", not {self.loss!r}.')
         settings = Settings.checked(self.get_params())
         self.label_names_ = list(map(str, y.columns)) if isinstance(y, pd.DataFrame) else None
-        features, targets, weights = self._checked_rows("", X, y, weights)
+        features, targets, weights = self._checked_rows(X, y, weights, _TRAINING_NAMES)
         loss, outputs = self._learn_outputs(targets)
         parts = [Rows(features, self._encode(targets, "y"), weights)]
-        if eval_set is not None:
-            validation = unpacked(eval_set)
-            self._require_same_columns(validation[1], "eval_set's y")
-            features, targets, weights = self._checked_rows("eval_set's ", *validation)
-            parts.append(Rows(features, self._encode(targets, "eval_set's y"), weights))
+        if validation:
+            (X, y, weights), names = validation
+            self._require_same_columns(y, names[1])
+            features, targets, weights = self._checked_rows(X, y, weights, names)
+            parts.append(Rows(features, self._encode(targets, names[1]), weights))
+        parts = self._weighed_by_class(parts)
+        if not validation and self.validation_fraction is not None:
+            (whole,), has_classes = parts, not getattr(self, "is_multilabel_", True)
+            classes = whole.targets[:, 0] if has_classes else None
+            chosen = split_rows(self.validation_fraction, len(whole), classes, settings.seed)
+            parts = [whole.take(rows) for rows in chosen]
         return Problem.of(tuple(parts), settings, loss, outputs)
 
     def _require_same_columns(self, y: Any, name: str) -> None:
@@ -242,32 +300,42 @@ class SketchBoost(BaseEstimator, ABC):
         if self.label_names_ not in (None, given) and set(given) & set(self.label_names_ or ()):
             raise InputError(f"{name} must have the training y's columns, in the same order.")
 
-    def _checked_rows(self, whose: str, X: Any, y: Any, weights: Any = None) -> tuple[Any, ...]:
+    def _checked_rows(self, X: Any, y: Any, weights: Any, names: Sequence[str]) -> tuple[Any, ...]:
         """A row whose weight is zero is as if it were not there."""
         if y is None:
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        features = checked_features(self, X, reset=not whose, layout="csc")
-        targets = self._checked_targets(y, f"{whose}y")
+        features = checked_features(self, X, reset=names == _TRAINING_NAMES, layout="csc")
+        targets = self._checked_targets(y, names[1])
         rows, given = features.shape[0], len(targets) if type(targets) is list else targets.shape[0]
         if rows != given:
             raise InputError(
-                f"Found inconsistent numbers of samples: {whose}X has {rows:,} rows, "
-                f"and {whose}y has {given:,}."
+                f"Found inconsistent numbers of samples: {names[0]} has {rows:,} rows, "
+                f"and {names[1]} has {given:,}."
             )
-        weights = checked_weights(weights, rows, f"{whose}sample_weight")
+        weights = checked_weights(weights, rows, names[2])
         parts = features, targets, weights
         return parts if weights.all() else tuple(rows_of(p, np.flatnonzero(weights)) for p in parts)
 
-    def _predict(self, X: Any, finish: Link, columns: int, dtype: Any = None) -> np.ndarray:
-        """`finish` turns float64 scores into the result. By default that is float32 if X is."""
-        forest, device = self.forest_, resolve_device(self.device)
+    def _predict(self, X: Any, link: Link, columns: int, dtype: Any = None) -> np.ndarray:
+        """`link` turns float64 scores into the result. By default that is float32 if X is."""
+        features, dtype = self._rows_to_predict(X, dtype)
+        result, device = np.empty((features.shape[0], columns), dtype), resolve_device(self.device)
+        return predict(self.forest_, self.trained_.base, features, device, link, result)
+
+    def _stages(self, X: Any, link: Link, columns: int, dtype: Any = None) -> Iterator[np.ndarray]:
+        """As `_predict`, after each tree. `X` is checked now, and not at the first stage."""
+        features, dtype = self._rows_to_predict(X, dtype)
+        running = RunningScores(self.trained_.base, features, resolve_device(self.device))
+
+        def after(tree: Forest) -> np.ndarray:
+            running.add(tree)
+            return running.predict(link, np.empty((features.shape[0], columns), dtype))
+
+        return (after(tree) for tree in self.forest_.groups(1))
+
+    def _rows_to_predict(self, X: Any, dtype: Any) -> tuple[Matrix, Any]:
+        check_is_fitted(self)
         features = checked_features(self, X, reset=False, layout="csr")
-        dtype = dtype or (np.float32 if features.dtype == np.float32 else np.float64)
-        result = np.empty((features.shape[0], columns), dtype)
-        with device.use():
-            base = dense(self.trained_.base, device.xp)
-            for span, sums in (sums_on_gpu if device.is_gpu else Forest.sums)(forest, features):
-                store(finish(sums + base, device.xp).astype(dtype, copy=False), result[span])
-        return result
+        return features, dtype or (np.float32 if features.dtype == np.float32 else np.float64)

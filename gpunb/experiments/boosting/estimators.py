@@ -3,6 +3,8 @@
 Pickles name the estimators by this module's path, so they must stay importable from here.
 """
 
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from inspect import cleandoc
 from typing import Any
 
@@ -13,11 +15,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpunb.experiments.boosting import model_file
 from gpunb.experiments.boosting.estimator_base import SketchBoost
-from gpunb.experiments.boosting.forest import identity, sigmoid, softmax, two_classes
+from gpunb.experiments.boosting.forest import Link, identity, sigmoid, softmax, two_classes
 from gpunb.experiments.boosting.matrices import Matrix, dense
-from gpunb.experiments.boosting.settings import SOFTMAX, SQUARED
+from gpunb.experiments.boosting.problem import Rows
+from gpunb.experiments.boosting.settings import SQUARED
 from gpunb.experiments.boosting.validation import (
     Labels,
+    checked_weights,
+    class_factors,
     class_targets,
     real_targets,
     require_width,
@@ -26,6 +31,7 @@ from gpunb.experiments.boosting.validation import (
 from gpunb.inputs.text import PathLike
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class SketchBoostClassifier(ClassifierMixin, SketchBoost):
     """Gradient-boosted trees for two classes, many classes, or many labels for each row.
 
@@ -45,8 +51,12 @@ class SketchBoostClassifier(ClassifierMixin, SketchBoost):
         ['high']
     """
 
-    classes_: np.ndarray
-    is_multilabel_: bool
+    class_weight: dict[Any, float] | str | None = None
+
+    classes_: np.ndarray = field(init=False)
+    is_multilabel_: bool = field(init=False)
+
+    _loss_name = "log_loss"
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Compute raw scores (logits), which are the same to the bit on a GPU and a CPU.
@@ -61,8 +71,7 @@ class SketchBoostClassifier(ClassifierMixin, SketchBoost):
             >>> model.decision_function(X).shape
             (200,)
         """
-        scores = self._predict(X, identity, self.forest_.values.shape[1], np.float64)
-        return scores[:, 0] if len(self.classes_) == 2 and not self.is_multilabel_ else scores
+        return self._shaped(self._predict(X, identity, self.forest_.values.shape[1], np.float64))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Predict the probability of each class or label.
@@ -77,10 +86,7 @@ class SketchBoostClassifier(ClassifierMixin, SketchBoost):
             >>> model.predict_proba(X).shape
             (200, 2)
         """
-        check_is_fitted(self)
-        exclusive = softmax if self.trained_.loss == SOFTMAX else two_classes
-        finish = sigmoid if self.is_multilabel_ else exclusive
-        return self._predict(X, finish, len(self.classes_))
+        return self._predict(X, self._link(), len(self.classes_))
 
     def predict(self, X: Any) -> np.ndarray:
         """Predict each row's class, or its labels.
@@ -95,10 +101,52 @@ class SketchBoostClassifier(ClassifierMixin, SketchBoost):
             >>> model.predict([[-2, 0, 0]]).tolist()
             ['low']
         """
-        scores = self.decision_function(X)
-        if self.is_multilabel_:
-            return (scores > 0).astype(np.int64)
-        return self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0) * 1]
+        return self._likeliest(self.decision_function(X))
+
+    def staged_decision_function(self, X: Any) -> Iterator[np.ndarray]:
+        """Yield the raw scores after each tree, at the cost of one pass over the trees.
+
+        Args:
+            X: Rows of features, in any form that `fit` takes.
+
+        Returns:
+            An iterator of `n_estimators_` arrays. The last is what `decision_function` gives.
+
+        Example:
+            >>> len(list(model.staged_decision_function(X)))
+            20
+        """
+        stages = self._stages(X, identity, self.forest_.values.shape[1], np.float64)
+        return (self._shaped(scores) for scores in stages)
+
+    def staged_predict_proba(self, X: Any) -> Iterator[np.ndarray]:
+        """Yield the probabilities after each tree, at the cost of one pass over the trees.
+
+        Args:
+            X: Rows of features, in any form that `fit` takes.
+
+        Returns:
+            An iterator of `n_estimators_` arrays. The last is what `predict_proba` gives.
+
+        Example:
+            >>> next(model.staged_predict_proba(X)).shape
+            (200, 2)
+        """
+        return self._stages(X, self._link(), len(self.classes_))
+
+    def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
+        """Yield the classes or labels after each tree, at the cost of one pass over the trees.
+
+        Args:
+            X: Rows of features, in any form that `fit` takes.
+
+        Returns:
+            An iterator of `n_estimators_` arrays. The last is what `predict` gives.
+
+        Example:
+            >>> accuracies = [(guesses == y).mean() for guesses in model.staged_predict(X)]
+        """
+        return (self._likeliest(scores) for scores in self.staged_decision_function(X))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Compute the accuracy. With many labels, a row counts only if all are right.
@@ -132,6 +180,33 @@ class SketchBoostClassifier(ClassifierMixin, SketchBoost):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_label = True
         return tags
+
+    def _link(self) -> Link:
+        check_is_fitted(self)
+        if self.is_multilabel_:
+            return sigmoid
+        return two_classes if len(self.classes_) == 2 else softmax
+
+    def _shaped(self, scores: np.ndarray) -> np.ndarray:
+        return scores[:, 0] if self._link() is two_classes else scores
+
+    def _likeliest(self, scores: np.ndarray) -> np.ndarray:
+        if self.is_multilabel_:
+            return (scores > 0).astype(np.int64)
+        return self.classes_[scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0) * 1]
+
+    def _weighed_by_class(self, parts: list[Rows]) -> list[Rows]:
+        if self.class_weight is None:
+            return parts
+        labels = Labels(self.classes_, self.is_multilabel_)
+        factors = class_factors(self.class_weight, labels, parts[0].targets, parts[0].weights)
+
+        def weighed(part: Rows) -> Rows:
+            weights = part.weights * factors[part.targets[:, 0]]
+            part = replace(part, weights=checked_weights(weights, len(part), "class_weight"))
+            return part if weights.all() else part.take(np.flatnonzero(weights))
+
+        return list(map(weighed, parts))
 
     def _checked_targets(self, y: Any, name: str) -> Any:
         # Classes that are not column numbers came from sets.
@@ -174,6 +249,8 @@ class SketchBoostRegressor(RegressorMixin, SketchBoost):
     target_shape_: tuple[int, ...]
     target_type_: str
 
+    _loss_name = "squared_error"
+
     def predict(self, X: Any) -> np.ndarray:
         """Predict each row's targets.
 
@@ -189,6 +266,21 @@ class SketchBoostRegressor(RegressorMixin, SketchBoost):
         """
         guesses = self._predict(X, identity, self.forest_.values.shape[1], self.target_type_)
         return guesses.reshape(len(guesses), *self.target_shape_)
+
+    def staged_predict(self, X: Any) -> Iterator[np.ndarray]:
+        """Yield the targets after each tree, at the cost of one pass over the trees.
+
+        Args:
+            X: Rows of features, in any form that `fit` takes.
+
+        Returns:
+            An iterator of `n_estimators_` arrays. The last is what `predict` gives.
+
+        Example:
+            >>> errors = [np.abs(guesses - y).mean() for guesses in model.staged_predict(X)]
+        """
+        stages = self._stages(X, identity, self.forest_.values.shape[1], self.target_type_)
+        return (guesses.reshape(len(guesses), *self.target_shape_) for guesses in stages)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Compute R², as a mean over the targets.
@@ -228,8 +320,12 @@ class SketchBoostRegressor(RegressorMixin, SketchBoost):
 
 
 _, _, _shared = cleandoc(SketchBoost.__doc__ or "").partition("\n\n")
-for _kind in (SketchBoostClassifier, SketchBoostRegressor):
-    _kind.__doc__ = cleandoc(_kind.__doc__ or "").format(arguments=_shared)
+_CLASS_WEIGHT = """
+    class_weight: A dict of factors on the weights of each class's rows, in training and in
+        validation. "balanced" gives all classes the same total. It needs one class for each row."""
+for _kind, _own in ((SketchBoostClassifier, _CLASS_WEIGHT), (SketchBoostRegressor, "")):
+    _arguments = _shared.format(own_arguments=_own)
+    _kind.__doc__ = cleandoc(_kind.__doc__ or "").format(arguments=_arguments)
 
 
 def load_model(

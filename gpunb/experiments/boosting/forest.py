@@ -67,10 +67,10 @@ class Forest:
             is_split, 2 * splits_before + tree + 1, np.arange(len(tree)) - splits_before
         )
 
-    def groups(self) -> Iterator["Forest"]:
+    def groups(self, most_trees: int = TREES_AT_ONCE) -> Iterator["Forest"]:
         """The trees in order, a few at a time."""
         largest = int(self.leaf_counts.max()) * self.values.shape[1]
-        step = max(1, min(TREES_AT_ONCE, _GROUP_VALUES // largest))
+        step = max(1, min(most_trees, _GROUP_VALUES // largest))
         node = leaf = 0
         for first in range(0, len(self), step):
             counts = self.node_counts[first : first + step]

@@ -44,6 +44,12 @@ def dense(matrix: Matrix, xp: ModuleType) -> Any:
     return to_card(matrix)
 
 
+def rows_of(matrix: Any, rows: np.ndarray) -> Any:
+    if isinstance(matrix, list):
+        return [matrix[row] for row in rows]
+    return matrix[rows].asformat(matrix.format) if sparse.issparse(matrix) else matrix[rows]
+
+
 def indicators(label_sets: Sequence[Iterable[Any]], labels: Sequence[Any]) -> sparse.csr_array:
     """A 0/1 column for each of `labels`. Any other label is left out."""
     places = {label: place for place, label in enumerate(labels)}

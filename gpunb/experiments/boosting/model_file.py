@@ -1,7 +1,7 @@
 """A fitted model as one .npz file: a JSON header and plain arrays."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +9,17 @@ import numpy as np
 
 from gpunb.errors import InputError
 from gpunb.experiments.boosting.forest import Forest
-from gpunb.experiments.boosting.settings import BINARY, LOSSES, SQUARED
+from gpunb.experiments.boosting.settings import BINARY, SOFTMAX, SQUARED
 from gpunb.experiments.boosting.training import Trained
 from gpunb.inputs.archives import ArchiveFormat, require
 from gpunb.inputs.text import PathLike
 
-FORMAT = ArchiveFormat("gpunb.boosting", 1, "model", "SketchBoost model")
+FORMAT_1 = ArchiveFormat("gpunb.boosting", 1, "model", "SketchBoost model")
+FORMAT_2 = dataclasses.replace(FORMAT_1, version=2)
+
+# The parameters that format 1 lacks, with the values at which it can do without them.
+_LATER_PARAMETERS = {"loss": "auto", "validation_fraction": None, "class_weight": None}
+_LINKS = {SQUARED: "identity", BINARY: "sigmoid", SOFTMAX: "softmax"}
 
 _ARRAYS = {
     "node_counts": "<i8",
@@ -35,9 +40,12 @@ def save(model: Any, path: PathLike, feature_names: Names, label_names: Names) -
     if feature_names is None:
         feature_names = getattr(model, "feature_names_", fitted_names)
     labels = len(getattr(model, "classes_", trained.base))
-    parameters = {name: _plain(value) for name, value in model.get_params().items()}
+    parameters = model.get_params()
+    later = {name: parameters.pop(name, usual) for name, usual in _LATER_PARAMETERS.items()}
+    is_format_1 = later == _LATER_PARAMETERS and trained.loss in _LINKS
+    parameters = parameters if is_format_1 else model.get_params()
     header = {
-        "parameters": {name: parameters[name] for name in parameters.keys() - {"device"}},
+        "parameters": {name: _plain(parameters[name]) for name in parameters.keys() - {"device"}},
         "loss": trained.loss,
         "executed": trained.executed,
         "ended_by": trained.ended_by,
@@ -52,7 +60,7 @@ def save(model: Any, path: PathLike, feature_names: Names, label_names: Names) -
         raise InputError("feature_names differ from the columns that the model was fitted on.")
     if hasattr(model, "column_labels_"):
         header["column_labels"] = model.column_labels_
-    if trained.loss == SQUARED:
+    if not hasattr(model, "classes_"):
         header |= {"target_shape": model.target_shape_, "target_type": model.target_type_}
     else:
         classes = model.classes_
@@ -62,25 +70,46 @@ def save(model: Any, path: PathLike, feature_names: Names, label_names: Names) -
             raise InputError("Only classes that are text or numbers can be saved. Convert y.")
     arrays = vars(trained.forest) | {"base": trained.base, "losses": trained.losses}
     arrays = {name: np.asarray(arrays[name], kind) for name, kind in _ARRAYS.items()}
-    return FORMAT.write(path, header, arrays)
+    if is_format_1:
+        return FORMAT_1.write(path, header, arrays)
+    header["link"] = _link_of(model)
+    if isinstance(weights := parameters.get("class_weight"), Mapping):
+        # As pairs, since a key in JSON can only be text.
+        header["parameters"]["class_weight"] = [list(map(_plain, pair)) for pair in weights.items()]
+    return FORMAT_2.write(path, header, arrays)
 
 
 def load(path: PathLike) -> tuple[bool, dict[str, Any], dict[str, Any]]:
     """Whether it is a regressor, its parameters, and its fitted attributes."""
-    header, arrays = FORMAT.read(path)
     try:
-        return header["loss"] == SQUARED, dict(header["parameters"]), _fitted(header, arrays)
+        header, arrays = FORMAT_1.read(path)
+    except InputError:  # Whatever else is wrong with the file, this says it again.
+        header, arrays = FORMAT_2.read(path)
+    if header.get("link", "identity") not in _LINKS.values():
+        raise InputError(f"The model in {path} has the link {header['link']!r}. Upgrade gpunb.")
+    try:
+        # Format 2 predicts by its link alone, so it can hold a loss that is unknown here.
+        link = _LINKS[header["loss"]] if header["version"] == 1 else header["link"]
+        parameters = dict(header["parameters"])
+        if isinstance(parameters.get("class_weight"), list):
+            parameters["class_weight"] = dict(parameters["class_weight"])
+        return link == "identity", parameters, _fitted(header, arrays, link)
     except (KeyError, TypeError, ValueError, IndexError) as error:
-        raise FORMAT.damaged(path, error) from None
+        raise FORMAT_2.damaged(path, error) from None
 
 
-def _fitted(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+def _link_of(model: Any) -> str:
+    if not hasattr(model, "classes_"):
+        return "identity"
+    return "sigmoid" if model.is_multilabel_ or len(model.classes_) == 2 else "softmax"
+
+
+def _fitted(header: dict[str, Any], arrays: dict[str, np.ndarray], link: str) -> dict[str, Any]:
     for name, kind in _ARRAYS.items():
         require(arrays[name].dtype == kind and arrays[name].ndim == 1 + (name == "values"), name)
     parts = {f.name: np.ascontiguousarray(arrays[f.name]) for f in dataclasses.fields(Forest)}
-    forest, base, loss = Forest(**parts), arrays["base"], header["loss"]
+    forest, base, loss = Forest(**parts), arrays["base"], str(header["loss"])
     features = int(header["features"])
-    require(loss in LOSSES, "loss")
     require(np.isfinite(forest.values).all() and np.isfinite(base).all(), "values")
     _check_trees(forest, features, len(base))
     executed, ended_by = int(header["executed"]), str(header["ended_by"])
@@ -94,14 +123,15 @@ def _fitted(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, 
         fitted["feature_names_in_"] = np.array(header["feature_names"], object)
     if "column_labels" in header:
         fitted["column_labels_"] = _names("column_labels", header["column_labels"], features)
-    if loss == SQUARED:
+    if link == "identity":
         shape, kind = tuple(header["target_shape"]), header["target_type"]
         require(np.prod(shape) == len(base) and kind in ("float32", "float64"), "targets")
         return fitted | {"target_shape_": shape, "target_type_": kind}
     kind = np.dtype(header["class_type"])
     classes = np.array(header["classes"], str if kind.kind == "U" else kind)
     multilabel = bool(header["multilabel"])
-    require(len(classes) == len(base) + (loss == BINARY and not multilabel), "classes")
+    require(len(classes) == len(base) + (link == "sigmoid" and not multilabel), "classes")
+    require((link == "sigmoid") == (multilabel or len(classes) == 2), "link")
     return fitted | {"classes_": classes, "is_multilabel_": multilabel}
 
 

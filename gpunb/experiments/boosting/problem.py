@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpunb.experiments.boosting.matrices import Matrix, dense, feature_rows, on_host, spans
+from gpunb.experiments.boosting.matrices import Matrix, dense, feature_rows, on_host, rows_of, spans
 from gpunb.experiments.boosting.settings import BINARY, MOST_BINS, SOFTMAX, SQUARED, Settings, Shape
 
 CLIPS = {BINARY: 1e-7, SOFTMAX: 1e-6}
@@ -25,6 +25,9 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.weights)
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        return Rows(rows_of(self.features, rows), rows_of(self.targets, rows), self.weights[rows])
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Checks the `y` and weights that users pass, and turns them into numbers."""
 
+import reprlib
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +12,7 @@ from scipy import sparse
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d
 
-from gpunb.errors import InputError
+from gpunb.errors import InputError, real_number
 from gpunb.experiments.boosting.matrices import (
     Matrix,
     dense,
@@ -49,12 +51,6 @@ def checked_weights(weights: Any, rows: int, name: str) -> np.ndarray:
     if not weights.any():
         raise InputError(f"{name} is zero in every row. Give some row a weight above zero.")
     return weights
-
-
-def rows_of(matrix: Any, rows: np.ndarray) -> Any:
-    if isinstance(matrix, list):
-        return [matrix[row] for row in rows]
-    return matrix[rows].asformat(matrix.format) if sparse.issparse(matrix) else matrix[rows]
 
 
 @dataclass(frozen=True)
@@ -112,6 +108,34 @@ class Labels:
                 "Split the rows so that training sees every class."
             )
         return numbers.astype(np.int32)[:, None]
+
+
+def class_factors(
+    class_weight: Any, labels: Labels, y: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """The factor on each class's rows. `y` holds each row's place among the classes."""
+    classes = labels.classes.tolist()
+    if labels.is_multilabel:
+        raise InputError(
+            "class_weight needs one class for each row. With several labels, weigh whole rows "
+            "by sample_weight."
+        )
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(y.ravel(), weights, len(classes))
+        return totals.mean() / totals
+    if not isinstance(class_weight, Mapping):
+        raise InputError(
+            'class_weight must be "balanced", a dict from classes to weights, or None, '
+            f"not {class_weight!r}."
+        )
+    for name in class_weight.keys() - set(classes):
+        raise InputError(
+            f"class_weight names {name!r}, which y does not hold. Its classes are "
+            f"{reprlib.repr(classes)}."
+        )
+    return np.array(
+        [real_number(f"class_weight[{name!r}]", class_weight.get(name, 1), 0) for name in classes]
+    )
 
 
 def class_targets(y: Any, name: str, *, expects_sets: bool = False) -> Any:

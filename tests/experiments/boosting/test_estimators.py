@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.estimator_checks import check_class_weight_classifiers, check_estimator
 
 from gpunb.experiments.boosting import SketchBoostClassifier, SketchBoostRegressor, training
 from gpunb.experiments.boosting.settings import SKETCHES
@@ -26,7 +26,10 @@ def test_scikit_learns_checks(kind, device):
     results = check_estimator(kind(min_data_in_leaf=0, device=device, **BRISK), on_fail=None)
     assert len(results) > 50
     failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
-    # That check wants seven digits, and the kernels weigh gradients in float32.
+    if failed.pop("check_class_weight_classifiers", None):
+        # That one needs a least size for leaves, and sets one for scikit-learn's own trees.
+        check_class_weight_classifiers(kind.__name__, kind(device=device, **BRISK))
+    # The equivalence check wants seven digits, and the kernels weigh gradients in float32.
     excused = [name for name in failed if device == "gpu" and "weight_equivalence" in name]
     assert list(failed) == excused, failed
 
@@ -37,6 +40,40 @@ def test_a_weight_is_like_repeating_a_row(device):
     weighted = model.fit(X, X > 0, counts).predict_proba(X)
     model.fit(X.repeat(counts, axis=0), X.repeat(counts, axis=0) > 0)
     np.testing.assert_allclose(weighted, model.predict_proba(X), rtol=1e-5)
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {"rare": 9, "low": 0.5}])
+def test_a_weight_for_a_class_is_one_for_its_rows(class_weight, device):
+    y, own = np.where(X[:, 0] > 1.2, "rare", np.where(SIGN, "high", "low")), np.arange(200) % 3 + 1
+    factors = class_weight
+    if class_weight == "balanced":
+        factors = {name: own.sum() / 3 / own[y == name].sum() for name in set(y)}
+    weights = own * np.array([factors.get(name, 1) for name in y])
+    plain = SketchBoostClassifier(device=device, **BRISK).fit(
+        X, y, weights, eval_set=(X, y, weights)
+    )
+    model = SketchBoostClassifier(class_weight=class_weight, device=device, **BRISK)
+    model.fit(X, y, own, eval_set=(X, y, own))
+    np.testing.assert_allclose(model.predict_proba(X), plain.predict_proba(X), rtol=1e-6)
+    np.testing.assert_allclose(model.validation_loss_, plain.validation_loss_, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("task", "outputs"),
+    [("regression", 1), ("multiclass", 2), ("multiclass", 3), ("multilabel", 3)],
+)
+def test_a_stage_is_the_model_with_that_many_trees(make_task, task, outputs, device):
+    kind, features, y = make_task(task, 120, 4, outputs)
+    two, four = (
+        kind(device=device, **BRISK | {"n_estimators": n}).fit(features, y) for n in (2, 4)
+    )
+    for name in ("predict", "predict_proba", "decision_function"):
+        if hasattr(kind, name):
+            _, second, _, last = getattr(four, f"staged_{name}")(features)
+            np.testing.assert_array_equal(second, getattr(two, name)(features), strict=True)
+            np.testing.assert_array_equal(last, getattr(four, name)(features), strict=True)
+    with pytest.raises(ValueError, match="3 features"):
+        four.staged_predict(features[:, :3])
 
 
 def test_a_grid_search_over_a_pipeline():
@@ -227,6 +264,12 @@ def test_a_model_that_fills_the_host_ends_its_fit_and_is_kept(monkeypatch):
         ({"subsample": 0}, {}, "subsample must be above 0"),
         ({"learning_rate": np.nan}, {}, "learning_rate"),
         ({"random_state": "x"}, {}, "random_state"),
+        ({"loss": "huber"}, {}, 'loss must be "auto" or "log_loss"'),
+        ({"class_weight": "balance"}, {}, "class_weight must be"),
+        ({"class_weight": {"True": 2}}, {}, r"names 'True'.*\[False, True\]"),
+        ({"class_weight": {True: -1}}, {}, r"class_weight\[True\] must be"),
+        ({"class_weight": {True: 0, False: 0}}, {}, "class_weight is zero in every row"),
+        ({"class_weight": "balanced"}, {"y": X > 0}, "one class for each row"),
         ({}, {"y": SIGN[:5]}, "X has 200 rows, and y has 5"),
         ({}, {"y": np.ones(200)}, "one class"),
         ({}, {"y": X}, "only 0 and 1.*Regressor"),

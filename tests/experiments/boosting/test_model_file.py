@@ -85,7 +85,7 @@ def test_other_files_are_refused(saved, tmp_path):
     (tmp_path / "cut.npz").write_bytes(saved.read_bytes()[:-40])
     np.savez(tmp_path / "data.npz", X=np.ones(3))
     pd.to_pickle(SIGN, tmp_path / "model.pkl")
-    rewritten(saved, tmp_path / "later.npz", {"version": 2})
+    rewritten(saved, tmp_path / "later.npz", {"version": 3})
     rewritten(saved, tmp_path / "objects.npz", values=np.array([print]))
     for name, message in {
         "cut.npz": "no whole model",

@@ -2,12 +2,14 @@
 
 import contextlib
 import logging
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from gpunb.device import resolve_device
 from gpunb.device.peers import can_import, skipping
@@ -68,7 +70,13 @@ def engine(fit: Callable[[Workload, Options], Any]) -> Contender:
     def prepare(workload: Workload, options: Options) -> Callable[[], Fitted]:
         # In a batch nobody is watching, and a bar would only litter the saved notebook.
         progress = False if current_case() else "auto"
-        return lambda: _fitted(fit(workload, options | {"progress": progress}), workload.task)
+
+        def fitted() -> Fitted:
+            # Warm-ups are cut short on purpose, and a trial's status says if it was capped.
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                return _fitted(fit(workload, options | {"progress": progress}), workload.task)
+
+        return fitted
 
     return Contender(OURS, prepare, allocates_often=False)
 
