@@ -1,6 +1,7 @@
 """The changes that an index makes to its store, on either device."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,10 +10,14 @@ import numpy as np
 from gpunb.display import byte_size
 from gpunb.errors import InputError
 from gpunb.experiments.retrieval import layout
-from gpunb.experiments.retrieval.arguments import blocks_of, check_rows, unit_rows
+from gpunb.experiments.retrieval.arguments import blocks_of, check_rows, unit_rows, unit_vector
+from gpunb.experiments.retrieval.eviction import Tournament, lightest_first
 from gpunb.experiments.retrieval.graph import links_of_next, shortcut_edges
+from gpunb.experiments.retrieval.linked_metadata import LinkedMetadata
 from gpunb.experiments.retrieval.metadata import Contents, Label, Metadata
-from gpunb.experiments.retrieval.settings import Settings
+from gpunb.experiments.retrieval.search import Engine
+from gpunb.experiments.retrieval.settings import LEAST_WEIGHT, Settings
+from gpunb.experiments.retrieval.similar import link_lonely
 from gpunb.experiments.retrieval.store import INT8_COPY, Store, estimate_memory
 
 # Changing one memory costs as much as making this many rows of new metadata.
@@ -26,8 +31,10 @@ class Editor:
     Arguments must have been checked, except for the values in a matrix.
     """
 
-    def __init__(self, store: Store, settings: Settings) -> None:
-        self._store, self._settings = store, settings
+    def __init__(self, store: Store, engine: Engine, settings: Settings) -> None:
+        self._store, self._engine, self._settings = store, engine, settings
+        self._links_similar = "similar" in settings.links
+        self._tournament: Tournament | None = None  # if the index evicts by weight
         self.was_interrupted = False
         if settings.capacity:
             self._make_room(settings.capacity)
@@ -44,7 +51,7 @@ class Editor:
         modality: int,
         label: Label | None,
     ) -> int:
-        store, settings = self._store, self._settings
+        store, settings, tournament = self._store, self._settings, self._tournament
         metadata = store.metadata
         is_full = len(metadata) == metadata.room
         if (is_full and not settings.capacity) or metadata.next_id == layout.MOST_IDS:
@@ -52,12 +59,16 @@ class Editor:
             metadata, is_full = store.metadata, False
         self.was_interrupted = True
         if is_full:
-            metadata.remove(metadata.row_at(0))
+            metadata.remove(tournament.lightest if tournament else metadata.row_at(0))
         links = links_of_next(metadata, modality, settings.seed, settings.links)
-        store.write_one(metadata.next_row(), vector)
+        store.write_one(row := metadata.next_row(), vector)
         id_ = metadata.add(timestamp, importance, modality, label, links)
         store.flush()
+        if tournament:
+            tournament.reweigh([row])
         self.was_interrupted = False
+        if self._links_similar:
+            self._link_lonely()
         return id_
 
     def prepare_for(self, count: int) -> None:
@@ -72,8 +83,8 @@ class Editor:
         self._make_room_for(len(matrix))
         ids = store.metadata.next_id + np.arange(len(matrix))
         excess = max(0, len(store.metadata) + len(matrix) - store.room)
-        evicted = layout.rows_of(store.metadata.tags[:excess])
-        kept = slice(max(0, len(matrix) - store.room), None)
+        memories["tag"] = layout.tags_of(ids, 0)
+        evicted, kept = self._evictions(memories, excess)
         # Whatever can be refused, and the slow work, comes before anything is evicted.
         with self._refusing_overflow(len(store.metadata) + len(matrix) - excess):
             if excess:
@@ -82,11 +93,13 @@ class Editor:
             contents = self._joined(
                 store.metadata.contents(evicted), ids[kept], memories[kept], labels
             )
-            metadata = Metadata(store.room, contents)
-            self.remove(evicted)
-            matrix = matrix[kept]
+            metadata = self._metadata_of(contents)
+            self._remove(evicted)
+            with store.device.use():
+                matrix = matrix[kept]
             self._write(contents.rows[-len(matrix) :], matrix)
             self._install(metadata)
+        self._link_lonely()
         return ids
 
     def restore(self, contents: Contents, vectors: np.ndarray) -> None:
@@ -99,14 +112,8 @@ class Editor:
         self._adopt(contents)
 
     def remove(self, rows: np.ndarray) -> None:
-        store = self._store
-        if not self.is_few(len(rows)):
-            return self._adopt(store.metadata.contents(without=rows))
-        self.was_interrupted = True
-        for row in rows.tolist():
-            store.metadata.remove(row)
-            store.flush()
-        self.was_interrupted = False
+        self._remove(rows)
+        self._link_lonely()
 
     def update(
         self,
@@ -116,22 +123,89 @@ class Editor:
         importances: np.ndarray | None = None,
     ) -> None:
         """None leaves that part of the memories as it is."""
-        store = self._store
+        metadata = self._store.metadata
         if matrix is not None:
             check_rows(matrix, np)
-        self.was_interrupted = True
-        if timestamps is not None:
-            store.metadata.set_timestamps(rows, timestamps)
-        if importances is not None:
-            store.metadata.set_importances(rows, importances)
-        store.flush()
+        moves_links = matrix is not None or timestamps is not None
+        if isinstance(metadata, LinkedMetadata) and moves_links and not self.is_few(len(rows)):
+            self._adopt(_updated(metadata.contents(), rows, matrix, timestamps, importances))
+        else:
+            self.was_interrupted = True
+            if isinstance(metadata, LinkedMetadata) and matrix is not None:
+                metadata.unlink_similar(rows)
+            self._set_weights(rows, timestamps, importances)
+            self.was_interrupted = False
         if matrix is not None:
-            self._write(rows, matrix)
-        self.was_interrupted = False
+            self._replace_vectors(rows, matrix)
+        self._link_lonely()
 
     def mend(self) -> None:
         """Rebuild after an interrupted change, each of whose memories is then there or not."""
         self._adopt(self._store.metadata.contents())
+
+    def _remove(self, rows: np.ndarray) -> None:
+        store = self._store
+        if not self.is_few(len(rows)):
+            return self._adopt(store.metadata.contents(without=rows))
+        self.was_interrupted = True
+        for row in rows.tolist():
+            store.metadata.remove(row)
+            store.flush()
+        self.was_interrupted = False
+
+    def _set_weights(
+        self, rows: np.ndarray, timestamps: np.ndarray | None, importances: np.ndarray | None
+    ) -> None:
+        if timestamps is not None:
+            self._store.metadata.set_timestamps(rows, timestamps)
+        if importances is not None:
+            self._store.metadata.set_importances(rows, importances)
+        self._store.flush()
+        if self._tournament and self.is_few(len(rows)):
+            self._tournament.reweigh(rows.tolist())
+        else:
+            self._hold_tournament()
+
+    def _replace_vectors(self, rows: np.ndarray, matrix: Any) -> None:
+        self.was_interrupted = True
+        if self.is_few(len(rows)):
+            for row, vector in zip(rows.tolist(), matrix, strict=True):
+                self._store.write_one(row, unit_vector(vector))
+                self._store.flush()
+        else:
+            self._write(rows, matrix)
+        self.was_interrupted = False
+
+    def _evictions(self, new: np.ndarray, excess: int) -> tuple[np.ndarray, slice | np.ndarray]:
+        """The rows to empty and which new memories to keep, as if they were added one by one."""
+        metadata = self._store.metadata
+        if not (self._tournament and excess):
+            first_kept = max(0, len(new) - self._store.room)
+            return layout.rows_of(metadata.tags[:excess]), slice(first_kept, None)
+        held = metadata.held_rows
+        rivals = np.concatenate([metadata.rows[held], new[:-1]])  # Nothing evicts the last.
+        is_evicted = np.zeros(len(held) + len(new), bool)
+        is_evicted[lightest_first(rivals, self._settings.eviction_decay)[:excess]] = True
+        kept = np.flatnonzero(~is_evicted[len(held) :])
+        return held[is_evicted[: len(held)]], kept if len(kept) < len(new) else slice(None)
+
+    def _link_lonely(self) -> None:
+        """Each change ends with this, which also makes the links that an interrupted one owes."""
+        metadata = self._store.metadata
+        if isinstance(metadata, LinkedMetadata) and metadata.lonely:
+            self.was_interrupted = True
+            link_lonely(metadata, self._store, self._engine)
+            self.was_interrupted = False
+
+    def _hold_tournament(self) -> None:
+        settings = self._settings
+        if settings.evict == LEAST_WEIGHT and settings.capacity:
+            self._tournament = Tournament(self._store.metadata.rows, settings.eviction_decay)
+
+    def _metadata_of(self, contents: Contents) -> Metadata:
+        if self._settings.has_meaningful_links:
+            return LinkedMetadata(self._store.room, contents, self._settings.links)
+        return Metadata(self._store.room, contents)
 
     def _write(self, rows: np.ndarray, matrix: Any) -> None:
         store = self._store
@@ -156,16 +230,17 @@ class Editor:
         )
         edges = np.concatenate([old.edges, layout.rows_of(both["tag"])[pairs]])
         newest = max(old.newest, float(memories["timestamp"].max()))
-        return Contents(both, edges, old.labels + labels, int(ids[-1]) + 1, newest)
+        return Contents(both, edges, old.labels + labels, int(ids[-1]) + 1, newest, old.similar)
 
     def _adopt(self, contents: Contents) -> None:
         with self._refusing_overflow(len(contents.memories)):
-            self._install(Metadata(self._store.room, contents))
+            self._install(self._metadata_of(contents))
 
     def _install(self, metadata: Metadata) -> None:
         self.was_interrupted = True
         self._store.adopt(metadata)
         self._store.flush()
+        self._hold_tournament()
         self.was_interrupted = False
 
     def _make_room_for(self, count: int) -> None:
@@ -212,3 +287,23 @@ class Editor:
             f"{count:,} vectors of dimension {store.dim} do not fit on {store.device} ({cause}). "
             f"Keep fewer{growing}."
         )
+
+
+def _updated(
+    contents: Contents,
+    rows: np.ndarray,
+    matrix: Any,
+    timestamps: np.ndarray | None,
+    importances: np.ndarray | None,
+) -> Contents:
+    """With these rows' new attributes, and without the "similar" links of their old vectors."""
+    by_row = np.argsort(contents.rows)
+    places = by_row[np.searchsorted(contents.rows, rows, sorter=by_row)]
+    memories, similar = contents.memories.copy(), contents.similar
+    for name, values in (("timestamp", timestamps), ("importance", importances)):
+        if values is not None:
+            memories[name][places] = values
+    if matrix is not None:
+        similar = similar[~np.isin(similar, rows).any(axis=1)]
+    newest = max(contents.newest, float(memories["timestamp"].max()))
+    return dataclasses.replace(contents, memories=memories, newest=newest, similar=similar)

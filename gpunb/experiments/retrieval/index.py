@@ -40,19 +40,25 @@ class MemoryIndex(display.Described):
     Args:
         dim: The length of each vector.
         device: "auto" (a GPU if one works, else the CPU), "cpu", "gpu", "gpu:1" or "gpu:<UUID>".
-        capacity: Allocate for this many memories at once. When full, the index evicts the one
-            added first, whatever its timestamp. With None, a full index pauses to grow by half,
-            and needs room for a copy of itself.
+        capacity: Allocate for this many memories at once. When full, the index evicts one for each
+            that it adds. With None, a full index pauses to grow by half, and needs room for a copy
+            of itself.
         seed: Seeds the graph's random links.
         screen: On a GPU, keep an int8 copy of the vectors, which makes large searches faster and
             takes a quarter more memory. The results are the same. A search uses it if `dim` is
             from 64 to 3,072, `k` is at most 128, the vectors take most of the L2 cache or more,
             and there are about a thousand memories for each match.
-        links: The kinds of edge to make in the graph that `search(hops=...)` walks. "ring" links
+        links: The kinds of edge to make in the graph that `search(hops=...)` walks. The default is
+            MARS's five, which ignore content and are not replaced when a memory goes: "ring" links
             each memory to the next three, "skips" links at distances that are powers of two,
             "hubs" gives random links to every √N-th memory, "rewiring" replaces 15% of the ring
-            with random links, and "bridges" links each memory to one of every other modality. The
-            first `add` builds the graph as MARS does. Later ones leave the old edges alone.
+            with random links, and "bridges" links each memory to one of every other modality.
+            Three more are kept up as memories come, change and go. "similar" links a memory to its
+            eight nearest, which costs a search for each. "time" links it to those just before and
+            after it, of its own and each other modality. "episode" does so within its episode.
+        evict: Which memory a full index evicts: "first_added", whatever its timestamp, or
+            "least_weight", by importance × exp(−eviction_decay × age) and then by timestamp.
+        eviction_decay: For "least_weight", as `decay_per_second` is for a search.
 
     Raises:
         ValueError: An argument is invalid, or `capacity` does not fit in the device's memory.
@@ -73,8 +79,10 @@ class MemoryIndex(display.Described):
         seed: int = 7,
         screen: bool = True,
         links: Iterable[str] = PHASES,
+        evict: str = "first_added",
+        eviction_decay: float = 0.0,
     ) -> None:
-        settings = checked_settings(dim, capacity, seed, screen, links)
+        settings = checked_settings(dim, capacity, seed, screen, links, evict, eviction_decay)
         self._device, self._lock = resolve_device(device), threading.Lock()
         self._open(settings)
 
@@ -216,6 +224,9 @@ class MemoryIndex(display.Described):
     ) -> None:
         """Change memories under the same ids. What is None stays as it is.
 
+        The links "similar", "time" and "episode" follow the change, and so does eviction by
+        weight. The order of adding, and MARS's links, do not.
+
         Args:
             ids: One id, or several distinct ones.
             vectors: A new vector for each id, as for `add`.
@@ -238,7 +249,7 @@ class MemoryIndex(display.Described):
             self._editor.update(self._rows_of(ids), *changes)
 
     def remove(self, ids: Any) -> None:
-        """Forget memories and their edges. The edges are not replaced.
+        """Forget memories and their edges. MARS's kinds of edge are not replaced.
 
         Searches still scan a removed memory's row until another takes it. Saving and loading the
         index closes such gaps.
@@ -440,9 +451,7 @@ class MemoryIndex(display.Described):
             [[0, 1], [0, 2], [1, 2]]
         """
         with self._lock:
-            metadata = self._metadata()
-            pairs = np.sort(layout.ids_of(metadata.rows["tag"])[metadata.contents().edges], axis=1)
-        return pairs[np.lexsort(pairs.T[::-1])]
+            return self._metadata().edges()
 
     def save(self, path: PathLike) -> Path:
         """Write the index to one .npz file, which `load` opens on any device.
@@ -493,7 +502,7 @@ class MemoryIndex(display.Described):
         """Estimate, to within 10%, the memory that an index would hold on its device.
 
         Beside an index on a GPU, the host keeps about 200 bytes for each memory, and needs about
-        1 kB for each while it builds the graph.
+        1 kB for each while it builds the graph. This is for the default `links` and `evict`.
 
         Args:
             count: The index's capacity.
@@ -525,7 +534,7 @@ class MemoryIndex(display.Described):
     def _open(self, settings: Settings, held: tuple[Contents, np.ndarray] | None = None) -> None:
         """Make a new store, which takes the place of any old one only once it is whole."""
         store, engine = _parts_for(settings, self._device)
-        editor = Editor(store, settings)
+        editor = Editor(store, engine, settings)
         if held:
             editor.restore(*held)
         self._settings, self._store, self._engine, self._editor = settings, store, engine, editor
@@ -543,7 +552,7 @@ class MemoryIndex(display.Described):
     def _rows_of(self, ids: np.ndarray | None) -> np.ndarray:
         metadata = self._metadata()
         if ids is None:
-            return layout.rows_of(metadata.tags)
+            return metadata.held_rows
         rows = metadata.find(ids)
         if (rows < 0).any():
             missing = ids[rows < 0][0]

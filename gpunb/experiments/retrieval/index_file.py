@@ -10,14 +10,15 @@ from gpunb.errors import real_number, whole_number
 from gpunb.experiments.retrieval import layout
 from gpunb.experiments.retrieval.arguments import LATEST_TIME
 from gpunb.experiments.retrieval.metadata import Contents
-from gpunb.experiments.retrieval.settings import Settings, checked_settings
+from gpunb.experiments.retrieval.settings import FIRST_ADDED, Settings, checked_settings
 from gpunb.inputs.archives import ArchiveFormat, require
 from gpunb.inputs.text import PathLike
 
-FORMAT = ArchiveFormat("gpunb.index", 1, "index", "MemoryIndex")
+FORMAT = ArchiveFormat("gpunb.index", 2, "index", "MemoryIndex")
 
 _FIELDS = {"timestamp": "<f8", "importance": "<f8", "modality": "u1", "episode": "<i4"}
 _ARRAYS = _FIELDS | {"id": "<i8", "vectors": "<f4", "edges": "<i4"}
+_ARRAYS_OF_VERSION = {1: _ARRAYS, 2: _ARRAYS | {"similar": "<i4"}}
 
 
 # A header and arrays: what a file holds. Copies and pickles are made from it too.
@@ -30,9 +31,13 @@ def pack(settings: Settings, contents: Contents, vectors: np.ndarray) -> Packed:
     positions = np.zeros(rows.max(initial=0) + 1, np.int32)
     positions[rows] = np.arange(len(rows))
     used, episodes = np.unique(np.r_[layout.NO_EPISODE, memories["episode"]], return_inverse=True)
+    version, stored = 2, dataclasses.asdict(settings)
+    if settings.evict == FIRST_ADDED and not settings.has_meaningful_links:
+        version = 1  # Earlier releases can open it.
+        del stored["evict"], stored["eviction_decay"]
     header = {
-        "version": 1,
-        "settings": dataclasses.asdict(settings),
+        "version": version,
+        "settings": stored,
         "episodes": [contents.labels[code] for code in used[1:].tolist()],
         "next_id": contents.next_id,
         "newest": contents.newest if math.isfinite(contents.newest) else None,
@@ -40,8 +45,9 @@ def pack(settings: Settings, contents: Contents, vectors: np.ndarray) -> Packed:
     arrays: dict[str, Any] = {name: memories[name] for name in _FIELDS}
     arrays |= {"id": layout.ids_of(memories["tag"]), "episode": episodes[1:] - 1}
     arrays |= {"vectors": vectors, "edges": positions[contents.edges]}
-    arrays = {name: np.asarray(arrays[name], kind) for name, kind in _ARRAYS.items()}
-    return header, arrays
+    arrays |= {"similar": positions[contents.similar]}
+    kinds = _ARRAYS_OF_VERSION[version]
+    return header, {name: np.asarray(arrays[name], kind) for name, kind in kinds.items()}
 
 
 def unpack(
@@ -60,10 +66,15 @@ def _contents(
 ) -> Contents:
     """Kernels follow these numbers without looking, so each is checked."""
     ids, vectors, edges = arrays["id"], arrays["vectors"], arrays["edges"]
+    similar = arrays["similar"] if header["version"] > 1 else edges[:0]
     count, labels = len(ids), list(header["episodes"])
     next_id = whole_number("next_id", header["next_id"], 0)
     newest = -math.inf if header["newest"] is None else real_number("newest", header["newest"])
-    shapes = {"vectors": (count, settings.dim), "edges": (len(edges), 2)}
+    shapes = {
+        "vectors": (count, settings.dim),
+        "edges": (len(edges), 2),
+        "similar": (len(similar), 2),
+    }
     ranges = {
         "timestamp": (-LATEST_TIME, min(newest, LATEST_TIME)),
         "importance": (0, np.finfo(float).max),
@@ -71,8 +82,9 @@ def _contents(
         "episode": (layout.NO_EPISODE, len(labels) - 1),
         "id": (0, next_id - 1),
         "edges": (0, count - 1),
+        "similar": (0, count - 1),
     }
-    for name, kind in _ARRAYS.items():
+    for name, kind in _ARRAYS_OF_VERSION[header["version"]].items():
         array = arrays[name]
         require(array.dtype == kind and array.shape == shapes.get(name, (count,)), name)
         if name in ranges and array.size:
@@ -80,10 +92,11 @@ def _contents(
     require((np.diff(ids) > 0).all() and next_id <= layout.MOST_IDS, "id")
     require(count <= (settings.capacity or layout.MOST_ROWS), "capacity")
     require((edges[:, 0] != edges[:, 1]).all(), "edges")
+    require((similar[:, 0] != similar[:, 1]).all(), "similar")
     require({*map(type, labels)} <= {int, str} and len({*labels}) == len(labels), "episodes")
     require((abs(np.einsum("ij,ij->i", vectors, vectors) - 1) < 1e-3).all(), "vectors")
     memories = np.empty(count, layout.ROW)
     for name in _FIELDS:
         memories[name] = arrays[name]
     memories["tag"] = layout.tags_of(ids, np.arange(count))
-    return Contents(memories, edges, labels, next_id, newest)
+    return Contents(memories, edges, labels, next_id, newest, similar)

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpunb.experiments.retrieval import layout
 from gpunb.experiments.retrieval.layout import NO_EPISODE, NO_PARENT, ids_of
-from gpunb.experiments.retrieval.metadata import Lists, slots_of
+from gpunb.experiments.retrieval.lists import Lists, slots_of
 from gpunb.experiments.retrieval.search import (
     LOG_OWN_FACTOR,
     Hits,

@@ -207,7 +207,7 @@ class Ranking:
 class Hits(Ranking):
     """What a search returns: a `Ranking` of the matches, with their neighbours in `related`.
 
-    The graph's links ignore content, which is why neighbours are kept apart from matches.
+    A neighbour need not resemble the query, which is why neighbours are kept apart from matches.
 
     Args:
         table: As for `Ranking`, with the neighbours after the matches.

@@ -9,7 +9,8 @@ from gpunb.device.arrays import to_host
 from gpunb.device.memory import MemoryEstimate, free_bytes
 from gpunb.experiments.retrieval import layout
 from gpunb.experiments.retrieval.arguments import blocks_of
-from gpunb.experiments.retrieval.metadata import Contents, Groups, Metadata
+from gpunb.experiments.retrieval.lists import Groups
+from gpunb.experiments.retrieval.metadata import Contents, Metadata
 
 INT8_COPY = "int8 copy"
 

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from gpunb.experiments.retrieval import MemoryIndex
+from gpunb.experiments.retrieval import MemoryIndex, store
 
 
 def lived_in(device, dim=65):
@@ -49,9 +49,11 @@ def test_everything_comes_back_on_either_device(device, other, tmp_path):
     assert len(loaded) == 40
 
 
-@pytest.mark.parametrize(
-    "clone", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
-)
+def through_pickle(index):
+    return pickle.loads(pickle.dumps(index))
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, through_pickle])
 def test_a_copy_is_whole_and_independent(device, clone):
     index = lived_in(device)
     index.owner = "robot"
@@ -71,10 +73,11 @@ def test_a_pickle_whose_gpu_is_gone_says_where_it_went():
     assert_same(index, lived_in("cpu"))
 
 
-def test_the_capacity_can_change_but_never_evicts(device):
+def test_the_capacity_can_change_but_never_evicts(device, monkeypatch):
     index = lived_in(device)
     held = index.memories().index.tolist()
-    for capacity, message in ((32, "holds 33 .* remove 1 "), (1.5, "whole"), (10**9, "not fit")):
+    monkeypatch.setattr(store, "free_bytes", lambda _: 10**8)
+    for capacity, message in ((32, "holds 33 .* remove 1 "), (1.5, "whole"), (10**6, "not fit")):
         with pytest.raises(ValueError, match=message):
             index.capacity = capacity
     assert_same(index, lived_in(device))
@@ -141,7 +144,7 @@ def test_damage_is_refused_or_harmless(tmp_path):
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("header", lambda header: header | {"version": 2}, "Upgrade gpunb"),
+        ("header", lambda header: header | {"version": 3}, "Upgrade gpunb"),
         ("header", lambda header: header | {"format": "gpunb.boosting"}, "no MemoryIndex"),
         ("header", lambda header: header | {"next_id": 9}, "wrong id"),
         ("header", lambda header: header | {"episodes": [1, 1, 2, 3]}, "wrong episodes"),

@@ -14,6 +14,7 @@ from gpunb.experiments.retrieval.study import NEAR_TIE, exact_cosines
 
 DIM = 24
 LABELS = [None, 0, 1, "1", "walk", 2**70]
+CHANGING = ("metadata", "lists", "store", "editor", "eviction", "timelines", "similar")
 
 
 def assert_sound(index, rng):
@@ -168,7 +169,7 @@ def interrupt_at(line, change):
 
     def trace(frame, event, _):
         # Those of `index.py` include the one that releases the lock, where no signal is handled.
-        if not frame.f_globals["__name__"].endswith(("metadata", "store", "editor")):
+        if not frame.f_globals["__name__"].endswith(CHANGING):
             return None
         if event == "line" and next(lines) == line:
             raise KeyboardInterrupt
