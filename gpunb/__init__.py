@@ -5,11 +5,13 @@ from gpunb.comparison import (
     Comparison,
     Cost,
     Sweep,
+    Tuned,
     compare,
     compare_samples,
     find_steps,
     history_of,
     sweep,
+    tune,
 )
 from gpunb.device import DeviceInfo, device_info
 from gpunb.errors import CheckFailed, DeviceError, InputError
@@ -32,6 +34,7 @@ __all__ = [
     "Run",
     "Runs",
     "Sweep",
+    "Tuned",
     "__version__",
     "charts",
     "compare",
@@ -50,4 +53,5 @@ __all__ = [
     "start_run",
     "sweep",
     "timing",
+    "tune",
 ]

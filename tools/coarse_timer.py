@@ -29,6 +29,9 @@ class _NoContext(Device):
     def use(self) -> contextlib.AbstractContextManager[Any]:
         return contextlib.nullcontext()
 
+    def synchronize(self) -> None:
+        pass
+
 
 class SimulatedCard(GpuTimer):
     """Stands in for the events, the host's clock and NVML. All else is gpunb's own code."""

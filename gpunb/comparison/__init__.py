@@ -8,6 +8,7 @@ from gpunb.comparison.live import compare
 from gpunb.comparison.outputs import difference
 from gpunb.comparison.stored import compare_samples
 from gpunb.comparison.sweeps import Sweep, sweep
+from gpunb.comparison.tuning import Tuned, tune
 from gpunb.comparison.verdict import Comparison
 
 __all__ = [
@@ -18,10 +19,12 @@ __all__ = [
     "Step",
     "Steps",
     "Sweep",
+    "Tuned",
     "compare",
     "compare_samples",
     "difference",
     "find_steps",
     "history_of",
     "sweep",
+    "tune",
 ]

@@ -48,9 +48,9 @@ _NAMES = ("base_fn", "new_fn")
 Sampler = Callable[[], float]
 _Samplers = Sequence[EventSampler | WallSampler]
 
-_FIRST_LOOK = 16
+FIRST_LOOK = 16
 _LEAST_BLOCKS = 3
-_MOST_BLOCKS = 4096
+MOST_BLOCKS = 4096
 _OUTLIER_DEVIATIONS = 3
 _LEAST_TO_CLIP = 10
 _ORDERS = ((0, 1, 1, 0), (1, 0, 0, 1))
@@ -144,19 +144,18 @@ def compare(
 
 
 @dataclasses.dataclass
-class _Pair:
-    """The two functions, and the two clocks by which they can be compared."""
+class Contest:
+    """Functions that take turns, and the two clocks by which they can be timed."""
 
-    functions: tuple[Work, Work]
+    functions: Sequence[Work]
     setup: Work
     device: Device
     mode: str
-    rule: tuple[float, float]  # the margin, and the chance of a false alarm
-    seconds: float
 
     def __post_init__(self) -> None:
         self._wait: Work = nothing
         self._flush: Work = nothing
+        self.monitor = monitor_for(self.device) if self.device.is_gpu else None
         if self.device.is_gpu:
             self._timer = GpuTimer()
             self._wait = self._timer.synchronize
@@ -165,6 +164,43 @@ class _Pair:
     @property
     def _batches(self) -> bool:
         return self.mode == "batch" and self.setup is nothing
+
+    def wall_samplers(self) -> list[WallSampler]:
+        samplers = [WallSampler(fn, self.setup, self._flush, self._wait) for fn in self.functions]
+        for sampler in samplers if self._batches and not self.device.is_gpu else ():
+            sampler.fill_batch()
+        return samplers
+
+    def event_samplers(
+        self, names: Sequence[str]
+    ) -> tuple[list[EventSampler], dict[int, Exception]]:
+        """Also gives what keeps events from timing any of them, by its place."""
+        samplers = [
+            EventSampler(fn, self._timer, self.setup, self._flush, name=name)
+            for fn, name in zip(self.functions, names, strict=True)
+        ]
+        obstacles: dict[int, Exception] = {}
+        for place, sampler in enumerate(samplers):
+            try:
+                sampler.try_out(self._batches, _PILOT_SECONDS)
+            except (sampling.NoGpuWork, sampling.Unholdable) as obstacle:
+                obstacles[place] = obstacle
+        return samplers, obstacles
+
+    def blank(self, sampler: EventSampler | WallSampler, reading: Calibration) -> Measurement:
+        """A measurement that lacks only its samples."""
+        mode = "wall" if isinstance(sampler, WallSampler) and sampler.calls == 1 else self.mode
+        return Measurement(
+            np.empty(0), mode, self.device.kind, self.device.name,
+            calls_per_sample=sampler.calls, overhead=reading.overhead,
+            timer_step=reading.step, overhead_error=reading.overhead_error,
+        )  # fmt: skip
+
+
+@dataclasses.dataclass
+class _Pair(Contest):
+    rule: tuple[float, float]  # the margin, and the chance of a false alarm
+    seconds: float
 
     def compare(self) -> Comparison:
         named = zip(self.functions, _NAMES, strict=True)
@@ -183,27 +219,15 @@ class _Pair:
         return result
 
     def _on_cpu(self) -> Comparison:
-        samplers = self._wall_samplers()
-        if self._batches:
-            for sampler in samplers:
-                sampler.fill_batch()
-        return self._decide(samplers, "batch")
+        return self._decide(self.wall_samplers())
 
     def _on_gpu(self) -> tuple[Comparison, _Samplers, list[str]]:
         """The verdict, what took its samples, and a note if that was not as asked."""
-        wall = self._wall_samplers()
+        wall = self.wall_samplers()
         if self.mode == "wall":
-            return self._decide(wall, "wall"), wall, []
-        events = [
-            EventSampler(fn, self._timer, self.setup, self._flush, name=name)
-            for fn, name in zip(self.functions, _NAMES, strict=True)
-        ]
-        obstacles: list[Exception] = []
-        for sampler in events:
-            try:
-                sampler.try_out(self._batches, _PILOT_SECONDS)
-            except (sampling.NoGpuWork, sampling.Unholdable) as obstacle:
-                obstacles.append(obstacle)
+            return self._decide(wall), wall, []
+        events, found = self.event_samplers(_NAMES)
+        obstacles = list(found.values())
         if sum(isinstance(obstacle, sampling.NoGpuWork) for obstacle in obstacles) == 2:
             note = (
                 f"Neither function launched anything on {self.device.name}, so these are host "
@@ -217,47 +241,32 @@ class _Pair:
                 obstacles.append(obstacle)
         reasons = ". Also, ".join(map(str, obstacles))
         note = f"Both were timed by the wall clock, host time included, because {reasons}."
-        return self._decide(wall, "wall"), wall, [note]
+        return self._decide(wall), wall, [note]
 
     def _by_events(self, samplers: list[EventSampler]) -> Comparison:
-        result = self._with_loop_times(self._decide(samplers, self.mode), samplers)
+        result = self._with_loop_times(self._decide(samplers), samplers)
         if result.verdict in (FAST, SLOW):
             result.warnings.extend(self._wall_time_objection(result.verdict))
         if not self._timer.covers_all_streams:
             result.warnings.append("This driver can time the current stream only.")
         return result
 
-    def _wall_samplers(self) -> list[WallSampler]:
-        return [WallSampler(fn, self.setup, self._flush, self._wait) for fn in self.functions]
-
-    def _decide(self, samplers: _Samplers, mode: str) -> Comparison:
+    def _decide(self, samplers: _Samplers) -> Comparison:
         margin, alpha = self.rule
         first, second = samplers
         first.calls = second.calls = min(first.calls, second.calls)
-        if isinstance(first, WallSampler) and first.calls == 1:
-            mode = "wall"
-        deadline = time.perf_counter() + self.seconds
-        monitor = monitor_for(self.device) if self.device.is_gpu else None
+        deadline, monitor = time.perf_counter() + self.seconds, self.monitor
         early = [sampling.ClockLog(sampler, None) for sampler in samplers]
         warmup_samples, _ = sampling.warm_up(lambda: early[0]() + early[1](), self.seconds / 4)
         shortest = min(early[0].samples + early[1].samples, default=0.0)
         reading = first.calibrate(shortest, self.seconds / 8)
         overhead = reading.overhead
-        resolution = RESOLUTION if overhead else _HOST_RESOLUTION / first.calls
-        logs = [
-            sampling.ClockLog(_less_overhead(sampler, overhead, resolution), monitor)
-            for sampler in samplers
-        ]
-        coarsest_step = COARSEST_STEP if overhead else 0
-        blocks = Blocks(logs[0], logs[1], resolution, coarsest_step, reading=reading)
+        logs = [sampling.ClockLog(less_overhead(each, reading), monitor) for each in samplers]
+        blocks = Blocks.read_by(logs[0], logs[1], reading)
         began = time.perf_counter()
         estimate, spent = blocks.until_decided(margin, alpha, deadline - began)
         sampled = time.perf_counter() - began
-        template = Measurement(
-            np.empty(0), mode, self.device.kind, self.device.name,
-            calls_per_sample=first.calls, overhead=overhead, warmup_samples=warmup_samples,
-            timer_step=reading.step, overhead_error=reading.overhead_error,
-        )  # fmt: skip
+        template = dataclasses.replace(self.blank(first, reading), warmup_samples=warmup_samples)
         base, new = (
             dataclasses.replace(
                 template,
@@ -328,7 +337,7 @@ class _Pair:
 
     def _wall_time_objection(self, verdict: str) -> list[str]:
         """A warning if a few wall-clock samples give the opposite verdict to GPU time."""
-        base, new = self._wall_samplers()
+        base, new = self.wall_samplers()
         blocks = Blocks(base, new, _HOST_RESOLUTION)
         deadline = time.perf_counter() + _WALL_SECONDS
         while len(blocks) < (_WALL_BLOCKS if time.perf_counter() < deadline else _LEAST_BLOCKS):
@@ -342,7 +351,12 @@ class _Pair:
         ]
 
 
-def _less_overhead(take: Sampler, overhead: float, least: float) -> Sampler:
+def _resolution(reading: Calibration) -> float:
+    return RESOLUTION if reading.overhead else _HOST_RESOLUTION / reading.calls
+
+
+def less_overhead(take: Sampler, reading: Calibration) -> Sampler:
+    overhead, least = reading.overhead, _resolution(reading)
     return lambda: max(take() - overhead, least)
 
 
@@ -376,6 +390,11 @@ class Blocks:
         self._resolution, self._coarsest_step = resolution, coarsest_step
         self._reading = reading or Calibration()
         self._rng = np.random.default_rng(seed)
+
+    @classmethod
+    def read_by(cls, base: Sampler, new: Sampler, reading: Calibration) -> "Blocks":
+        coarsest_step = COARSEST_STEP if reading.overhead else 0
+        return cls(base, new, _resolution(reading), coarsest_step, reading=reading)
 
     def __len__(self) -> int:
         return len(self.samples[0]) // 2
@@ -424,13 +443,13 @@ class Blocks:
         look = 0
         while True:
             while len(self) < _LEAST_BLOCKS or (
-                len(self) < _FIRST_LOOK << look and clock() < deadline
+                len(self) < FIRST_LOOK << look and clock() < deadline
             ):
                 self.take()
             look += 1
             estimate, spent = self.estimate(), alpha / (look * (look + 1))
             # Near the margin, a timer's resolution can leave no room for any amount of data.
             hopeless = estimate.reach(spent) < 1.2 * estimate.floor
-            ended = hopeless or clock() >= deadline or len(self) >= _MOST_BLOCKS
+            ended = hopeless or clock() >= deadline or len(self) >= MOST_BLOCKS
             if ended or estimate.verdict(margin, spent) != AMBIGUOUS:
                 return estimate, spent

@@ -1,4 +1,4 @@
-"""How a sweep is shown. Nothing here changes what is measured or recorded."""
+"""How a sweep and a tuning are shown. Nothing here changes what is measured or recorded."""
 
 from collections import defaultdict
 from typing import TYPE_CHECKING
@@ -12,6 +12,7 @@ from gpunb.errors import InputError
 if TYPE_CHECKING:
     import altair as alt
 
+_MOST_DRAWN = 30
 _SHOWN = ("contender", "status", "verdict", "ratio", "median (µs)", "base (µs)", "source")
 
 
@@ -52,3 +53,37 @@ def sweep_chart(table: pd.DataFrame, axes: list[str]) -> "alt.TopLevelMixin":
         y=alt.Y("time:Q", title="median time (µs)", scale=log),
     )
     return charts.lines(base, "line", labels, charts.title(f"Time against {first}", table))
+
+
+def setting_name(point: dict[str, object]) -> str:
+    return ", ".join(f"{axis}={one_line(str(value), 30)}" for axis, value in point.items())
+
+
+def ranking(table: pd.DataFrame, axes: list[str]) -> pd.DataFrame:
+    """The few columns of `Tuned.table` that a notebook displays, with the fastest first."""
+    ranked = table.sort_values("ratio", kind="stable")
+    shown = ranked[[*axes, "outcome"]].assign(ratio=ranked["ratio"].round(4))
+    shown["median (µs)"] = (ranked["median"] * 1e6).round(2)
+    shown["samples"] = ranked["samples"].map(len, na_action="ignore").astype("Int64")
+    return shown.astype(object).fillna("")
+
+
+def ranking_chart(table: pd.DataFrame, points: list[dict[str, object]]) -> "alt.TopLevelMixin":
+    """The fastest settings' times over the best one's, with their intervals."""
+    import altair as alt
+
+    timed = table.assign(setting=list(map(setting_name, points))).query("status == 'ok'")
+    data = timed.sort_values("ratio", kind="stable").head(_MOST_DRAWN)
+    is_near = data["ratio"] <= max(2, *data["ratio"].head(2))
+    data = data.loc[is_near, ["setting", "outcome", "ratio", "ratio_low", "ratio_high"]]
+    # A loser's few samples can give an interval that would squeeze all the rest.
+    data["ratio_high"] = data["ratio_high"].clip(upper=1.2 * data["ratio"].max())
+    data["ratio_low"] = data["ratio_low"].clip(lower=0.8)
+    scale = alt.Scale(type="log", nice=False, padding=15)
+    colours = charts.series("outcome", ["best", "tie", "slower"])
+    base = alt.Chart(data).encode(y=alt.Y("setting:N", title=None, sort=list(data["setting"])))
+    time = alt.X("ratio:Q", title="time over the best setting's", scale=scale)
+    spans = base.mark_rule().encode(x="ratio_low:Q", x2="ratio_high:Q", color=colours["color"])
+    dots = base.mark_point(filled=True, size=60, opacity=1).encode(x=time, **colours)
+    title = charts.title(f"The fastest {len(data)} of {len(table)} settings", timed)
+    return alt.layer(dots, spans, title=title).properties(height=16 * len(data) + 20)

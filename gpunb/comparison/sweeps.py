@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import math
 import re
 import traceback
 import warnings
@@ -31,6 +32,7 @@ Point = dict[str, Any]
 _OUT_OF_MEMORY = "out of memory"
 _CARRIED = ("inputs", "backward")
 _LONGEST_ERROR = 200
+MOST_POINTS = 10**6
 _ANY = Measurement(np.ones(1), "", "", "")
 _COLUMNS = {
     *_ANY.summary(),
@@ -163,7 +165,7 @@ def sweep(
         >>> result.table["verdict"].dropna().tolist()
         ['FAST', 'FAST']
     """
-    grid = _checked_grid(make_case, axes)
+    points = points_of(axes, make_case, "make_case")
     if check and baseline is None:
         raise InputError("check needs a baseline to check against. Name one contender as baseline.")
     chosen = resolve_device(device)
@@ -173,8 +175,7 @@ def sweep(
     results: list[tuple[Point, Measurement | Comparison | None]] = []
     errors: dict[int, Exception] = {}
     with chosen.use():
-        for values in itertools.product(*grid.values()):
-            point = dict(zip(grid, values, strict=True))
+        for point in points:
             for name, outcome in _run_point(make_case, point, baseline, timing, rule).items():
                 if isinstance(outcome, Exception) and not _is_out_of_memory(outcome):
                     errors[len(results)] = outcome
@@ -183,13 +184,10 @@ def sweep(
             release_memory(chosen)
     if errors and not any(result is not None for _, result in results):
         raise errors[min(errors)]
-    statuses = {
-        place: f"failed: {one_line(f'{type(error).__name__}: {error}', _LONGEST_ERROR)}"
-        for place, error in errors.items()
-    }
+    statuses = {place: status_of(error) for place, error in errors.items()}
     for place, status in statuses.items():
         warnings.warn(f"{results[place][0]} {status}", stacklevel=2)
-    return Sweep(list(grid), results, statuses)
+    return Sweep(list(axes), results, statuses)
 
 
 def _run_point(
@@ -204,7 +202,7 @@ def _run_point(
         contenders, options = _checked(make_case(**point), baseline)
     except (MemoryError, RuntimeError) as error:
         if _is_out_of_memory(error):
-            return {None: _without_locals(error)}
+            return {None: without_locals(error)}
         raise
 
     def attempt(tool: Callable[..., Any], *names: str, **more: Any) -> Any:
@@ -214,7 +212,7 @@ def _run_point(
             raise type(fault)(f"{names[-1]} at {point}: {fault}") from None
         except Exception as error:
             timing["device"].synchronize()  # This raises if the error has spoilt the context.
-            return _without_locals(error)
+            return without_locals(error)
 
     outcomes: dict[Any, Any] = {} if baseline is None else {baseline: None}
     for name in (name for name in contenders if name != baseline):
@@ -233,7 +231,14 @@ def _run_point(
     return outcomes
 
 
-def _checked_grid(make_case: Callable[..., Any], axes: dict[str, Any]) -> dict[str, list[Any]]:
+def status_of(error: Exception) -> str:
+    if _is_out_of_memory(error):
+        return _OUT_OF_MEMORY
+    return f"failed: {one_line(f'{type(error).__name__}: {error}', _LONGEST_ERROR)}"
+
+
+def points_of(axes: dict[str, Any], make: Callable[..., Any], maker: str) -> list[Point]:
+    """Every combination of the axes' values. `maker` is what a message calls `make`."""
     grid = {}
     for name, values in axes.items():
         listed = isinstance(values, Iterable) and not isinstance(values, str)
@@ -243,10 +248,12 @@ def _checked_grid(make_case: Callable[..., Any], axes: dict[str, Any]) -> dict[s
         if name in _COLUMNS:
             raise InputError(f"The table already has a column {name!r}. Rename the axis.")
     try:
-        inspect.signature(make_case).bind(**grid)
+        inspect.signature(make).bind(**grid)
     except TypeError as error:
-        raise InputError(f"make_case must take the axes {list(grid)} by name: {error}.") from None
-    return grid
+        raise InputError(f"{maker} must take the axes {list(grid)} by name: {error}.") from None
+    if (count := math.prod(map(len, grid.values()))) > MOST_POINTS:
+        raise InputError(f"The axes make {count:,} points, and the limit is {MOST_POINTS:,}.")
+    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
 
 def _checked(case: Any, baseline: str | None) -> tuple[dict[str, Work], dict[str, Any]]:
@@ -271,7 +278,7 @@ def _is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(says_so))
 
 
-def _without_locals(error: Exception) -> Exception:
+def without_locals(error: Exception) -> Exception:
     """Its frames would keep the failed call's arrays alive."""
     traceback.clear_frames(error.__traceback__)
     return error
