@@ -23,7 +23,9 @@ TELLING = datetime.datetime(2026, 1, 31, 0, 30)
 
 
 def seconds_in(tmp_path, *cells):
-    (tmp_path / "t.csv").write_text("x;y;timestamp\n" + "".join(f"0.5;1.5;{cell}\n" for cell in cells))
+    (tmp_path / "t.csv").write_text(
+        "x;y;timestamp\n" + "".join(f"0.5;1.5;{cell}\n" for cell in cells)
+    )
     return read_embeddings(tmp_path / "t.csv").found["timestamp"].tolist()
 
 
