@@ -28,9 +28,7 @@ from gpunb.experiments.boosting.prediction import RunningScores, predict
 from gpunb.experiments.boosting.problem import Problem, Rows, find_bins
 from gpunb.experiments.boosting.settings import Settings
 from gpunb.experiments.boosting.training import Trained, estimate_memory, train
-from gpunb.experiments.boosting.validation import (
-    checked_weights,
-)
+from gpunb.experiments.boosting.validation import checked_weights
 from gpunb.inputs.text import PathLike
 
 _TRAINING_NAMES = "X", "y", "sample_weight"
@@ -220,6 +218,30 @@ class SketchBoost(BaseEstimator, ABC):
         """
         check_is_fitted(self)
         return model_file.save(self, path, feature_names, label_names)
+
+    def to_onnx(self, path: PathLike) -> Path:
+        """Write the model as an ONNX file, to be served without gpunb. It needs the `onnx` extra.
+
+        The input "X" is a float32 matrix in the training columns' order, with NaN for what is
+        missing. The output "prediction" is what `predict` gives, and a classifier's second output,
+        "probabilities", is what `predict_proba` gives.
+
+        Args:
+            path: The file to write.
+
+        Returns:
+            The file's path.
+
+        Raises:
+            ValueError: If the model is too large for ONNX, at about 100 million leaf values.
+
+        Example:
+            >>> model.to_onnx("model.onnx").name
+            'model.onnx'
+        """
+        from gpunb.experiments.boosting import onnx_file
+
+        return onnx_file.write(self, path)
 
     @property
     def forest_(self) -> Forest:

@@ -14,8 +14,7 @@ from gpunb.experiments.boosting.training import Trained
 from gpunb.inputs.archives import ArchiveFormat, require
 from gpunb.inputs.text import PathLike
 
-FORMAT_1 = ArchiveFormat("gpunb.boosting", 1, "model", "SketchBoost model")
-FORMAT_2 = dataclasses.replace(FORMAT_1, version=2)
+FORMAT = ArchiveFormat("gpunb.boosting", 2, "model", "SketchBoost model")
 
 # The parameters that format 1 lacks, with the values at which it can do without them.
 _LATER_PARAMETERS = {"loss": "auto", "validation_fraction": None, "class_weight": None}
@@ -71,20 +70,17 @@ def save(model: Any, path: PathLike, feature_names: Names, label_names: Names) -
     arrays = vars(trained.forest) | {"base": trained.base, "losses": trained.losses}
     arrays = {name: np.asarray(arrays[name], kind) for name, kind in _ARRAYS.items()}
     if is_format_1:
-        return FORMAT_1.write(path, header, arrays)
+        return FORMAT.write(path, header | {"version": 1}, arrays)  # Earlier releases can open it.
     header["link"] = _link_of(model)
     if isinstance(weights := parameters.get("class_weight"), Mapping):
         # As pairs, since a key in JSON can only be text.
         header["parameters"]["class_weight"] = [list(map(_plain, pair)) for pair in weights.items()]
-    return FORMAT_2.write(path, header, arrays)
+    return FORMAT.write(path, header, arrays)
 
 
 def load(path: PathLike) -> tuple[bool, dict[str, Any], dict[str, Any]]:
     """Whether it is a regressor, its parameters, and its fitted attributes."""
-    try:
-        header, arrays = FORMAT_1.read(path)
-    except InputError:  # Whatever else is wrong with the file, this says it again.
-        header, arrays = FORMAT_2.read(path)
+    header, arrays = FORMAT.read(path)
     if header.get("link", "identity") not in _LINKS.values():
         raise InputError(f"The model in {path} has the link {header['link']!r}. Upgrade gpunb.")
     try:
@@ -95,7 +91,7 @@ def load(path: PathLike) -> tuple[bool, dict[str, Any], dict[str, Any]]:
             parameters["class_weight"] = dict(parameters["class_weight"])
         return link == "identity", parameters, _fitted(header, arrays, link)
     except (KeyError, TypeError, ValueError, IndexError) as error:
-        raise FORMAT_2.damaged(path, error) from None
+        raise FORMAT.damaged(path, error) from None
 
 
 def _link_of(model: Any) -> str:
