@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from gpunb import git
 from gpunb.app.comparing.stored_runs import conditions_of, measurements_by_name
 from gpunb.comparison import History, history_of
 from gpunb.comparison.stored import mean_clock
 from gpunb.comparison.verdict import SLOW
 from gpunb.display import counted, one_line
 from gpunb.errors import InputError
-from gpunb.record import Runs, git
+from gpunb.record import Runs
 from gpunb.record.format import Record
 from gpunb.record.labels import contents_of
 from gpunb.record.loading import without_replaced

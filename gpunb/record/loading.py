@@ -59,7 +59,8 @@ class Runs(display.Described):
             A DataFrame with `run_id`, `experiment`, `device`, `source`, any `variant`, the axes
             and the results. A measurement is one row, with its samples and their statistics in
             seconds. A comparison is one row too, with its verdict and both sides' samples. Runs
-            that were made in a git repository have their commit in `git_revision`.
+            that were made in a git repository have their commit in `git_revision`. If they span
+            commits and some had uncommitted changes, `git_modified` marks those.
 
         Example:
             >>> runs.table("time", experiment="saxpy").groupby("n")["median"].median()

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from gpunb import git
 from gpunb.device.arrays import to_host
 from gpunb.errors import InputError
 from gpunb.inputs.text import as_path, existing_file
-from gpunb.record import git
 from gpunb.record.code_hash import (
     SOURCE_SUFFIXES,
     c_hash,

@@ -12,6 +12,7 @@ import pandas as pd
 from gpunb.comparison import Comparison, Cost
 from gpunb.comparison.cost import COLUMNS as COST_COLUMNS
 from gpunb.errors import InputError, suggest
+from gpunb.git import MODIFIED, REVISION
 from gpunb.privacy import scrub
 from gpunb.record.format import SOURCES, Record
 from gpunb.record.values import exact_forms, plain, restored, series_of
@@ -19,7 +20,6 @@ from gpunb.timing.measurement import Measurement
 
 Entry = dict[str, Any]
 
-REVISION = "git_revision"
 _RESERVED = ("run_id", "experiment")
 _COLUMN_TYPES = {"f": "float", "i": "int", "u": "int", "b": "bool", "M": "datetime"}
 
@@ -96,16 +96,19 @@ def table_of(records: list[Record], name: str) -> pd.DataFrame:
         shapes[entry["kind"], *entry["axes"], *columns, not record.get("variant")].append(place)
     frames = [_frame([found[place] for place in places], places) for places in shapes.values()]
     table = stacked(frames).sort_index(kind="stable").reset_index(drop=True)
-    revisions = {r["run_id"]: r["git"]["revision"] for _, r in found if r.get("git")}
-    if revisions and REVISION not in table:  # A user's own column wins.
-        table[REVISION] = table["run_id"].map(revisions)
+    trees = {record["run_id"]: record["git"] for _, record in found if record.get("git")}
+    if trees and REVISION not in table:  # A user's own column wins.
+        table[REVISION] = table["run_id"].map({run: trees[run]["revision"] for run in trees})
+        modified = [run for run in trees if trees[run].get("modified")]
+        if modified and table[REVISION].nunique() > 1 and MODIFIED not in table:
+            table[MODIFIED] = table["run_id"].isin(modified)
     return table
 
 
 def without_revision(table: pd.DataFrame, entries: list[Entry]) -> pd.DataFrame:
-    """Less the column that `table_of` added to these entries, for a page that names the commit."""
-    names = (name for e in entries for name in [*e["axes"], *_column_names(e)])
-    return table if REVISION in names else table.drop(columns=REVISION, errors="ignore")
+    """Less the columns that `table_of` added to these entries, for a page that names the commit."""
+    names = {name for e in entries for name in [*e["axes"], *_column_names(e)]}
+    return table.drop(columns=list({REVISION, MODIFIED} - names), errors="ignore")
 
 
 def _column_names(entry: Entry) -> list[str]:

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpunb import display, files
+from gpunb import display, files, git
 from gpunb.comparison import Sweep
 from gpunb.device import Device, device_info, resolve_device
 from gpunb.device.selection import require_whole_card
 from gpunb.errors import CellsOutdated, CheckFailed, InputError, whole_number
 from gpunb.privacy import scrub, scrub_code
-from gpunb.record import format, git, jupyter, provenance, results
+from gpunb.record import format, jupyter, provenance, results
 from gpunb.record.cells import Cell, Cells, Item
 from gpunb.record.values import plain
 

@@ -25,6 +25,7 @@ def test_a_run_without_a_subject_records_the_commit(repository, runs_folder, tmp
     exported = pd.read_csv(write_report(runs, tmp_path / "all.csv"))
     for table in (runs.table("t"), exported):
         assert table["git_revision"].fillna("").tolist() == ["", first, second]
+        assert table["git_modified"].tolist() == [False, False, True]
     assert runs.settings()["commit"].tolist() == ["", first[:10], second[:10]]
     assert f"{second[:10]} with changes" in write_report(runs, tmp_path / "r.md").read_text()
 

@@ -26,8 +26,8 @@ from gpunb.comparison.verdict import AMBIGUOUS, CONFIDENCE, MARGIN, checked_rule
 from gpunb.display import counted, one_line
 from gpunb.errors import InputError, real_number, whole_number
 from gpunb.files import runs_folder
+from gpunb.git import REPOSITORY_VARIABLES
 from gpunb.inputs.text import as_path
-from gpunb.record.git import REPOSITORY_VARIABLES
 
 BUDGET_SECONDS = 90.0
 LEAST_REPEATS = 3

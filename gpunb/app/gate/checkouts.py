@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gpunb.errors import InputError
-from gpunb.record.git import ask, git
+from gpunb.git import ask, git
 
 _SUBMODULE = "160000"  # the mode that git lists one with
 # Its input closes when gpunb ends, even by SIGKILL. The case that was running may die later.

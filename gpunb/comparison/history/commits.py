@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gpunb.display import listing, one_line
 from gpunb.errors import InputError
+from gpunb.git import git
 from gpunb.inputs.text import PathLike, as_path
 
 _SHORT_HASH = 9
@@ -85,8 +86,6 @@ def _resolved(folder: Path, names: Sequence[str]) -> list[str]:
 
 
 def _git(folder: Path, *arguments: str, given: str = "") -> str:
-    from gpunb.record.git import git  # Importing `gpunb.record` needs this package to be ready.
-
     try:
         return git(folder, "-c", "log.showSignature=false", *arguments, stdin=given)
     except InputError as fault:

@@ -18,13 +18,12 @@ from gpunb.comparison.history.steps import find_steps
 from gpunb.comparison.stored import checked_samples
 from gpunb.comparison.verdict import CONFIDENCE, MARGIN
 from gpunb.errors import InputError, suggest
+from gpunb.git import MODIFIED, REVISION
 from gpunb.inputs.text import PathLike
 
 if TYPE_CHECKING:
     import altair as alt
 
-REVISION = "git_revision"
-MODIFIED = "git_modified"
 _USUAL_CONDITIONS = ("device", "mode", "driver", "clock")
 # The columns of `Runs.table` that say nothing about which benchmark a row belongs to.
 _NO_AXES = (

@@ -13,6 +13,7 @@ from gpunb.device.memory import count_gpu_allocations, free_bytes
 from gpunb.device.peers import skipping
 from gpunb.display import byte_size, counted
 from gpunb.errors import InputError, real_number, whole_number
+from gpunb.experiments.retrieval.ablation import score_links
 from gpunb.experiments.retrieval.arguments import unit_rows
 from gpunb.experiments.retrieval.corpus import Corpus, checked_sizes, load_corpora
 from gpunb.experiments.retrieval.definitions import definitions, require_current
@@ -36,6 +37,7 @@ __all__ = [
     "has_pytorch",
     "load_corpora",
     "mars_validation",
+    "score_links",
     "sizes_that_fit",
     "to_card",
     "to_host",

@@ -58,6 +58,26 @@ def test_format_1_still_opens(project, device):
     )
 
 
+def test_format_2_still_opens(project, device):
+    model = load_model(project / "tests/samples/boosting-model-v2.npz", device=device)
+    rows = np.array([[0.5, -1], [np.nan, 1], [-2, 0.25]])
+    assert (model.class_weight, model.validation_fraction) == ({10: 2.5}, 0.2)
+    np.testing.assert_allclose(
+        model.predict_proba(rows)[:, 0], [0.04901799, 0.90550064, 0.90550064], rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "version"),
+    [({}, 1), ({"class_weight": {True: 2}}, 2), ({"validation_fraction": 0.2}, 2)],
+)
+def test_only_what_format_1_cannot_hold_is_saved_as_format_2(options, version, tmp_path):
+    model = SketchBoostClassifier(n_estimators=2, device="cpu", **options).fit(X, SIGN)
+    path = model.save(tmp_path / "model.npz")
+    assert json.loads(np.load(path)["header"].tobytes())["version"] == version
+    assert load_model(path, device="cpu").get_params() == model.get_params()
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_estimators_pickled_by_the_first_release_still_predict(project, device):
     sample = project / "tests/samples/boosting-estimators-0.1.0.pkl"

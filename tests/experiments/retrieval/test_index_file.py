@@ -109,6 +109,15 @@ def test_format_1_opens_whole(project):
     assert loaded.add([1, 0, 0, 0]).tolist() == [45]
 
 
+def test_format_2_opens_whole(project):
+    loaded = MemoryIndex.load(project / "tests/samples/index-v2.npz", device="cpu")
+    hits = loaded.search([1, 2, 3, 4], k=1, hops=1)
+    assert (len(loaded), len(loaded.edges()), hits.ids.tolist()) == (20, 145, [0])
+    assert sorted(hits.related.ids) == [5, 6, 7, 8, 9, 10, 11, 12, 15, 16, 17, 18, 21, 22, 23]
+    assert loaded.add([1, 0, 0, 0], timestamp=1.8e9 + 99).tolist() == [24]
+    assert loaded.memories().index[:2].tolist() == [0, 6]  # The oldest is too important to evict.
+
+
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     index = lived_in("cpu")
     path = index.save(tmp_path / "index.npz")

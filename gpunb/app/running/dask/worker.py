@@ -23,8 +23,8 @@ from gpunb.app.sharing import anonymise
 from gpunb.device.selection import visible_cards
 from gpunb.display import byte_size
 from gpunb.errors import InputError
+from gpunb.git import working_tree
 from gpunb.privacy import scrub
-from gpunb.record.git import working_tree
 
 MOST_BYTES = 2**28
 PYTHON = sysconfig.get_python_version()

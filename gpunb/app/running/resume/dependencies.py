@@ -16,11 +16,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from gpunb import experiments
+from gpunb import experiments, git
 from gpunb.app.running.plan.case import Case, Place, Variant
 from gpunb.errors import InputError
 from gpunb.inputs.notebooks import code_of
-from gpunb.record import git
 from gpunb.record.code_hash import SOURCE_SUFFIXES, file_hash, included_headers, measuring_files
 
 MOST_FILES = 10_000

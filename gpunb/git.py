@@ -9,6 +9,7 @@ from gpunb.errors import InputError
 
 # git sets these for its hooks. They would aim a command in any folder at the hook's repository.
 REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+REVISION, MODIFIED = "git_revision", "git_modified"  # as columns of a table
 _PATIENCE_SECONDS = 10
 
 
