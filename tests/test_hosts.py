@@ -76,7 +76,8 @@ def test_the_wheel_holds_what_it_should(wheel, project):
     assert "data/reference/h200/comparison_quality.json.gz" in bundled
     assert "data/reference/h100/scheduling.json.gz" in bundled
     assert any(name.endswith("licenses/LICENSE") for name in names)
-    assert {name.partition("/")[0].partition("-")[0] for name in names} == {"gpunb"}
+    tops = {name.partition("/")[0].partition("-")[0] for name in names}
+    assert tops == {"gpunb", "pytest_gpunb.py"}
     assert "gpunb/experiments/retrieval/gpu/search.cu" in names
 
 

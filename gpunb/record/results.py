@@ -133,7 +133,8 @@ def stacked(frames: list[pd.DataFrame]) -> pd.DataFrame:
 
     table = pd.concat(map(widened, frames))
     for name in mixed:
-        table[name] = series_of(table[name].tolist()).array
+        has_floats = any(dtype.kind == "f" for dtype in types[name])
+        table[name] = series_of(table[name].tolist(), beside_floats=has_floats).array
     return table
 
 

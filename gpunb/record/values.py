@@ -75,20 +75,24 @@ def restored(forms: Any) -> dict[str, Any]:
     return values
 
 
-def series_of(values: list[Any]) -> pd.Series:
-    """As pandas would make it, except that neither a gap nor a float changes a whole number."""
+def series_of(values: list[Any], *, beside_floats: bool = False) -> pd.Series:
+    """As pandas would make it, except that neither a gap nor a float changes a whole number.
+
+    `beside_floats` says that a NaN came from a column of floats, so it is no mere gap.
+    """
     kinds = set(map(type, values))
     if int not in kinds:
         return pd.Series(values)
     whole = [value for value in values if type(value) is int]
     gaps = sum(_is_gap(value) for value in values) if len(kinds) > 1 else 0
     low, high = min(whole), max(whole)
-    if len(whole) + gaps == len(values):
+    fits_float = max(-low, high) <= _LARGEST_WHOLE_FLOAT
+    if len(whole) + gaps == len(values) and not (fits_float and beside_floats):
         for name in ("Int64", "UInt64"):
             if (limits := np.iinfo(name.lower())).min <= low and high <= limits.max:
                 items = [value if type(value) is int else None for value in values]
                 return pd.Series(items, dtype=name if gaps else name.lower())
-    elif max(-low, high) <= _LARGEST_WHOLE_FLOAT:
+    elif fits_float:
         return pd.Series([None if value is pd.NA else value for value in values])
     return pd.Series(values, dtype=object)
 

@@ -69,6 +69,12 @@ def test_whole_numbers_stay_whole(values):
         assert repr(listed(runs.table("t")["x"])) == repr(values)
 
 
+@pytest.mark.parametrize(("whole", "dtype"), [(3, "float64"), (BIG, "Int64")])
+def test_a_whole_number_beside_a_column_of_nan(whole, dtype):
+    column = stored(({"x": [whole]}, {}), ({"x": [np.nan]}, {})).table("t")["x"]
+    assert (column.dtype, listed(column)) == (dtype, [whole, None])
+
+
 def test_values_that_json_has_no_type_for():
     column, axis, _ = ways([*ODD, None])
     for runs in (column, axis):

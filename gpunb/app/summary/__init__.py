@@ -29,7 +29,7 @@ __all__ = ["check_counts", "first_tables", "gather", "markdown_text", "pages", "
 MOST_CHARTS = 60
 MOST_SECTIONS = 30
 MOST_TABLES = 20
-MOST_HISTORY_CHARTS = 8
+LEAST_HISTORY_CHARTS, MOST_HISTORY_CHARTS = 2, 8
 MOST_OUTPUTS = 48  # of one cell
 MOST_OPEN_ROWS = 12  # A longer table is folded away.
 
@@ -81,14 +81,19 @@ class Section:
 
 
 class HistorySection(Section):
-    """The benchmarks that were timed at several commits, those that changed first."""
+    """The benchmarks that were timed at several commits. Those that the code changed are drawn."""
 
     def __init__(self, runs: Runs, history: History, most_charts: int) -> None:
-        names = sorted(history, key=lambda name: not history[name].findings())
+        changes = history.to_frame()
+        by_code = set(changes["benchmark"][changes["conditions"] == ""])
+        names = sorted(
+            history, key=lambda name: (name not in by_code, not history[name].findings())
+        )
+        names = names[: max(len(by_code), LEAST_HISTORY_CHARTS)]
         found = list(map(history.chart, names[:most_charts]))
         specifications = list(map(charts.specification, found))
         super().__init__("History", runs, found, specifications, len(names) > most_charts)
-        changes = history.to_frame()[["benchmark", "reason"]].rename(columns={"reason": "change"})
+        changes = changes[["benchmark", "reason"]].rename(columns={"reason": "change"})
         self.tables = [("Changes", changes)] if len(changes) else []
         self._tally, *self._warnings = remarks_on(history)
 

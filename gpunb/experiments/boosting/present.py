@@ -122,12 +122,12 @@ def fold_table(fits: pd.DataFrame) -> pd.DataFrame:
 
     def spread(column: str, form: str) -> list[str]:
         return [
-            f"{mean:{form}}" + ("" if np.isnan(deviation) else f" ± {deviation:{form}}")
+            f"{mean:{form}}" + ("" if pd.isna(deviation) else f" ± {deviation:{form}}")
             for mean, deviation in zip(table[column], table[f"{column}_sd"], strict=True)
         ]
 
     def size(column: str) -> list[str]:
-        return ["" if np.isnan(count) else byte_size(int(count)) for count in table[column]]
+        return ["" if pd.isna(count) else byte_size(int(count)) for count in table[column]]
 
     return pd.DataFrame(
         {
