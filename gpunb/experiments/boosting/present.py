@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import altair as alt
-import numpy as np
 import pandas as pd
 
 from gpunb import charts
