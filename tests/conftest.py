@@ -44,6 +44,11 @@ def pytest_report_header(config):
     return ["kernels: PTX for sm_75"] if config.getoption("--sm75") else []
 
 
+def pytest_collection_modifyitems(items):
+    """An install takes minutes. Started last, it would leave the other workers idle."""
+    items.sort(key=lambda item: item.get_closest_marker("install") is None)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (problem := resolve_device().problem):
         pytest.skip(f"no usable GPU ({problem.code})")

@@ -80,5 +80,5 @@ def score_links(
     places = _NEIGHBOURS * len(queries)  # An empty place counts as a miss.
     scores = {"edges": 2 * len(index.edges()) / len(index), "near": near / places}
     scores |= {} if topics is None else {"topic": on_topic / places}
-    scores["partner"] = np.mean(partnered)
+    scores["partner"] = float(np.mean(partnered))
     return {name: float(score) for name, score in scores.items()}
