@@ -7,6 +7,8 @@ CUDA := $(CUDA)
 # Tests that time a GPU must have it to themselves.
 WORKERS ?= $(if $(CUDA),0,auto)
 PYTEST = $(BIN)/pytest -n $(WORKERS) --dist worksteal
+# Many images set this, and each of the tests' hundreds of processes would compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 comma := ,
 # A stamp for each set of extras, so that nothing is installed twice and a new driver is noticed.
