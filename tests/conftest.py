@@ -1,3 +1,4 @@
+import gc
 import importlib
 import json
 import os
@@ -47,6 +48,7 @@ def pytest_report_header(config):
 def pytest_collection_modifyitems(items):
     """An install takes minutes. Started last, it would leave the other workers idle."""
     items.sort(key=lambda item: item.get_closest_marker("install") is None)
+    gc.freeze()  # Otherwise each collection of garbage walks every library and every test.
 
 
 def pytest_runtest_setup(item):

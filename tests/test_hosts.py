@@ -115,13 +115,14 @@ def test_the_set_up_cell_keeps_what_the_host_can_keep(project, monkeypatch, pack
 
 
 @pytest.mark.parametrize(
-    "host",
+    ("host", "notebooks"),
     [
-        pytest.param("Colab, from a wheel", marks=pytest.mark.install),
-        pytest.param("Paperspace, from git", marks=pytest.mark.hosts),
+        pytest.param("Colab, from a wheel", "your_code", marks=pytest.mark.install),
+        pytest.param("Colab, from a wheel", "*", marks=pytest.mark.hosts),
+        pytest.param("Paperspace, from git", "*", marks=pytest.mark.hosts),
     ],
 )
-def test_every_notebook_on_a_host_without_gpunb(host, wheel, clone, project, tmp_path):
+def test_notebooks_on_a_host_without_gpunb(host, notebooks, wheel, clone, project, tmp_path):
     version, packages, source = (
         ("3.13", COLAB, wheel) if "Colab" in host else ("3.11", PAPERSPACE, clone.as_uri())
     )
@@ -160,14 +161,13 @@ def test_every_notebook_on_a_host_without_gpunb(host, wheel, clone, project, tmp
     call(programs / "gpunb", "init", "lab", **there)
     cases = [
         {"notebook": preset.parent.name, "preset": "small"}
-        for preset in project.glob("parameters/*/small.yaml")
+        for preset in project.glob(f"parameters/{notebooks}/small.yaml")
     ]
+    if notebooks == "*":
+        sample = {"embeddings": "sample"}
+        cases.append({"notebook": "retrieval", "preset": "small", "parameters": sample})
     (tmp_path / "content/lab/parameters/all.yaml").write_text(json.dumps({"cases": cases}))
-    for plan in (
-        ["lab/parameters/all.yaml"],
-        ["retrieval", "-f", "small", "-p", "embeddings", "sample"],
-    ):
-        call(programs / "gpunb", "run", *plan, "--out", "out", **there)
+    call(programs / "gpunb", "run", "lab/parameters/all.yaml", "--out", "out", **there)
     assert "warning" not in call(programs / "gpunb", "verify", "out", opened[1], **there)
     for suffix in ("html", "md", "csv", "parquet"):
         call(programs / "gpunb", "report", "out", "--out", f"report.{suffix}", **there)
