@@ -78,7 +78,7 @@ def score_links(
         hits = index.search(vectors[stored[id_]], k=1, hops=hops)
         partnered.append(pairs[hits.ids[0]] in pairs[hits.related.ids])
     places = _NEIGHBOURS * len(queries)  # An empty place counts as a miss.
-    scores = {"edges": 2 * len(index.edges()) / len(index), "near": near / places}
-    scores |= {} if topics is None else {"topic": on_topic / places}
+    scores = {"edges": 2 * len(index.edges()) / len(index), "near": float(near / places)}
+    scores |= {} if topics is None else {"topic": float(on_topic / places)}
     scores["partner"] = float(np.mean(partnered))
-    return {name: float(score) for name, score in scores.items()}
+    return scores
