@@ -47,7 +47,7 @@ notebooks: $(TEST_STAMP)
 		$(BIN)/pytest -q -n $(WORKERS) --dist loadscope --nbval-lax --nbval-current-env "$$scratch"
 
 hosts: $(TEST_STAMP)
-	$(PYTEST) -m 'hosts or install'
+	$(PYTEST) -m hosts
 
 sanitize: $(TEST_STAMP)
 	tools/sanitize.sh $(BIN)/python

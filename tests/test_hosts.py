@@ -1,4 +1,4 @@
-"""Real installs into new environments, outside the checkout. `make hosts` runs them all."""
+"""Real installs into new environments, outside the checkout. `make hosts` runs the long ones."""
 
 import json
 import os
