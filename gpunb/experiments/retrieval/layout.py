@@ -23,6 +23,7 @@ LISTED = 2**31 - 1  # in an episode's place, for a search of some rows
 NO_PARENT = -1
 MOST_MODALITIES = 16
 VACANT = MOST_MODALITIES  # the modality of a row that holds no memory
+TILE_ROWS = 32  # of the five-bit copy
 LINK_SLOTS_PER_ROW = 20  # the room first made for the graph's edges
 
 ROW = struct_type("Row", _STRUCTS)
@@ -32,12 +33,12 @@ ROUNDING_BYTES = struct_type("Rounding", _STRUCTS).itemsize
 SCRATCH_BYTES = (4, 8, ITEM_BYTES, 32)  # for each row: its cosine, key, place in a queue, and visit
 
 # `Memory` is these two, one after the other.
-STORE_PART = struct.Struct("11Q")
-SEARCH_PART = struct.Struct("5Qq")
+STORE_PART = struct.Struct("13Q")
+SEARCH_PART = struct.Struct("6Qq")
 REQUEST = struct_packer("Request", _STRUCTS)
 
 IDS, SCORES, KEYS, HOPS, PARENTS = COLUMNS = range(5)
-STAMP, MATCHES, RELATED, NANOSECONDS = HEADER = range(4)
+STAMP, MATCHES, RELATED, NANOSECONDS, SURVIVORS = HEADER = range(5)
 
 
 def width_of(dim: int) -> int:
@@ -48,6 +49,11 @@ def width_of(dim: int) -> int:
 def code_width_of(dim: int) -> int:
     """The bytes in its int8 copy; 0 if that would save too little or be too long for kernels."""
     return -(-dim // 64) * 64 if 64 <= dim <= 3072 else 0
+
+
+def tile_bytes_of(dim: int) -> int:
+    """Of the five-bit copies of `TILE_ROWS` vectors, which are padded to slices of 128 values."""
+    return TILE_ROWS * (-(-dim // 128) * 80 + 8)
 
 
 def tags_of(ids: np.ndarray, rows: np.ndarray | int) -> np.ndarray:

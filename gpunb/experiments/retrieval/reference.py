@@ -1,7 +1,7 @@
 """A search in NumPy: the CPU engine, and the reference for the kernels in `gpu/`.
 
-It has the four stages of `search.cu`, the sortable keys of `score.cuh`, and the int8 bounds of
-`screen.cu` and `batch.cu`.
+It has the four stages of `search.cu`, the sortable keys of `score.cuh`, the int8 bounds of
+`screen.cu` and `batch.cu`, and the five-bit bounds of `sift.cuh`.
 """
 
 import time
@@ -24,6 +24,7 @@ from gpunb.experiments.retrieval.store import Store
 ZERO_KEY = np.uint64(2**32 - 1)
 _SIGN = np.uint64(2**63)
 _LOWEST_LOG = -1e300
+_FIVE_BIT_STEPS = 15.49
 
 
 class NumpySearch:
@@ -186,3 +187,16 @@ def rows_to_rescore(vectors: np.ndarray, rows: np.ndarray, request: Request) -> 
         for bound in cosine_bounds(vectors, request.query * np.float64(request.inverse_norm))
     )
     return np.flatnonzero(upper >= max(np.sort(lower)[-request.k], 1))
+
+
+def highest_cosines(vectors: np.ndarray, centre: np.ndarray, unit_query: np.ndarray) -> np.ndarray:
+    """Upper bounds from five bits a value. Only what lies across `centre` is rounded.
+
+    `centre` is a unit vector or zero. The kernels round their scales and errors up to 8 bits.
+    """
+    along, query_along = vectors @ centre.astype(np.float64), unit_query @ centre
+    rests, query_rest = vectors - along[:, None] * centre, unit_query - query_along * centre
+    scales = np.maximum(np.abs(rests).max(axis=1, keepdims=True) / _FIVE_BIT_STEPS, 1e-20)
+    rounded = np.rint(rests / scales) * scales
+    doubts = np.linalg.norm(rests - rounded, axis=1) * np.linalg.norm(query_rest)
+    return np.minimum(along * query_along + rounded @ query_rest + doubts, 1)

@@ -16,10 +16,11 @@ from gpunb.experiments.retrieval.lists import Groups
 from gpunb.experiments.retrieval.metadata import Contents, Metadata
 from gpunb.experiments.retrieval.row_file import RowFile
 
-INT8_COPY = "int8 copy"
+INT8_COPY, FIVE_BIT_COPY = "int8 copy", "five-bit copy"
 ON_CARD, ON_HOST = PLACES = ("card", "host")  # of a GPU's float32 vectors
 Place = str | Path  # one of those, or a file
 
+_FULLEST_WITH_FIVE_BITS = 0.8  # of the free memory. The copy only saves time, so it gives way.
 _SLOT, _SPAN = np.dtype(np.int32).itemsize, 2 * np.dtype(np.int64).itemsize
 _GROUP_SLOTS = _SLOT * Groups.SLOTS_PER_ROW
 # What only the host keeps: the window of tags, the episodes' spans, rooms, positions, modalities.
@@ -105,12 +106,17 @@ def estimate_memory(
     }
     if isinstance(rows, Path) or (device.is_gpu and rows == ON_HOST):
         del parts["vectors"]
+    free = free_bytes(device)
     if device.is_gpu:
-        from gpunb.experiments.retrieval.gpu.launcher import shortlist_bytes
+        from gpunb.experiments.retrieval.gpu.launcher import least_sifted_rows, shortlist_bytes
 
         if screen and layout.code_width_of(dim):
             parts[INT8_COPY] = room * (layout.code_width_of(dim) + layout.ROUNDING_BYTES)
         parts["scratch"] = room * sum(layout.SCRATCH_BYTES) + shortlist_bytes(device)
+        tiles = -(-room // layout.TILE_ROWS) * layout.tile_bytes_of(dim)
+        fits = sum(parts.values()) + tiles <= _FULLEST_WITH_FIVE_BITS * free
+        if screen and rows == ON_CARD and room >= least_sifted_rows(dim, device) and fits:
+            parts[FIVE_BIT_COPY] = tiles
     else:
         parts["attributes"] += room * _BOOKKEEPING
-    return MemoryEstimate(str(device), parts, free_bytes(device))
+    return MemoryEstimate(str(device), parts, free)

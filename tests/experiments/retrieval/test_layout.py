@@ -20,7 +20,7 @@ SAME_NAME = (
     "HOPS",
     "PARENTS",
 )
-HEADER = ("STAMP", "MATCHES", "RELATED", "NANOSECONDS")
+HEADER = ("STAMP", "MATCHES", "RELATED", "NANOSECONDS", "SURVIVORS")
 ON_THE_HOST = {name: getattr(layout, name) for name in SAME_NAME + HEADER} | {
     "COLUMNS": len(layout.COLUMNS),
     "MOST_MERGED_PAGES * CAPACITY": layout.MOST_SORTED_NEIGHBOURS,
@@ -50,6 +50,7 @@ def test_the_host_and_the_kernels_agree(tmp_path, dim):
     by_dimension = {
         "WIDTH": layout.width_of(dim),
         "CODE_WIDTH": layout.code_width_of(dim),
+        "sizeof(Tile)": layout.tile_bytes_of(dim),
         "QUERY_IS_ARGUMENT": int(dim <= layout.LONGEST_ARGUMENT_QUERY),
     }
     compile_asserting(tmp_path, ON_THE_HOST | by_dimension, dim)

@@ -1,4 +1,4 @@
-"""Searches through the int8 copy, single and in batches, against the full float32 scan."""
+"""Searches through the rounded copies, single and in batches, against the full float32 scan."""
 
 import numpy as np
 import pytest
@@ -68,6 +68,33 @@ def always_screen(monkeypatch):
     from gpunb.experiments.retrieval.gpu.search import GpuSearch
 
     monkeypatch.setattr(GpuSearch, "screens", lambda *_: True)
+
+
+@pytest.fixture
+def always_sift(always_screen, monkeypatch):
+    monkeypatch.setattr("gpunb.experiments.retrieval.gpu.launcher._SIFTED_MULTIPLE_OF_L2", 0)
+    monkeypatch.setattr("gpunb.experiments.retrieval.gpu.search._UNSIFTED_SEARCHES", 0)
+
+
+def unit(vectors):
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_five_bits_bound_every_cosine_about_any_centre(kind):
+    query, stray, *vectors = unit(KINDS[kind](np.random.default_rng(0), (500, 256)))
+    vectors = np.array(vectors)
+    for centre in (0 * stray, stray, unit(vectors.mean(axis=0))):
+        assert (reference.highest_cosines(vectors, centre, query) >= vectors @ query - 1e-12).all()
+
+
+def test_a_common_direction_spoils_five_bits_unless_it_is_the_centre():
+    vectors = unit(about(1, 0.6)(np.random.default_rng(0), (5000, 384)))
+    query, vectors = vectors[0], vectors[1:]
+    tenth, mean = np.sort(vectors @ query)[-10], unit(vectors.mean(axis=0))
+    plain, centred = (reference.highest_cosines(vectors, c, query) for c in (0 * mean, mean))
+    assert (plain >= tenth).mean() > 0.5
+    assert (centred >= tenth).mean() < 0.1
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -142,6 +169,72 @@ def test_screening_changes_no_bit(always_screen, kind, count, dim):
         options = {"now": 100, **options}
         for query in queries:
             assert_as_full_scan(index.search(query, **options), index, query, options)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("kind", "count", "dim"),
+    [
+        pytest.param("random", 1025, 257, marks=pytest.mark.sanitize),
+        ("tight clusters", 4500, 961),
+        ("random", 2001, 3072),
+        *((kind, 9001, 768) for kind in KINDS),
+        ("random", 300_001, 257),
+        ("near-duplicates", 300_001, 257),
+    ],
+)
+def test_sifting_changes_no_bit(always_sift, kind, count, dim):
+    index, queries = build("gpu", kind, count, dim)
+    index.update(0, queries[0])
+    assert index._engine.sifts(index._request(queries[0]))
+    for options in OPTIONS:
+        options = {"now": 100, **options}
+        for query in queries:
+            assert_as_full_scan(index.search(query, **options), index, query, options)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dim", [257, 768, 961])
+def test_the_cards_five_bit_bounds_match_numpy(always_sift, dim):
+    vectors = unit(about(1, 0.6)(np.random.default_rng(0), (1101, dim)))
+    query, vectors = vectors[0], vectors[1:]
+    index = MemoryIndex(dim, device="gpu", capacity=1100, links=[])
+    index.add(vectors[:1000])
+    for vector in vectors[1000:]:  # The centre is found on the way.
+        index.add(vector)
+    index.search(query)
+    store, request = index._store, index._request(query)
+    centre, shortened = store.centre.get()[:dim], store._scratch[0].get().view(np.uint32)
+    np.testing.assert_allclose(centre, unit(vectors[:1024].sum(axis=0)), atol=1e-5)
+    found = reference.scores_of(shortened.astype(np.uint64) << np.uint64(33), request)
+    # The card's scales are rounded up, so its codes differ, and its doubt is a little larger.
+    assert (found > vectors @ query).all()
+    excess = found - reference.highest_cosines(vectors, centre, query)
+    assert 0 < excess.mean() < 0.002 and np.abs(excess).max() < 0.008
+
+
+@pytest.mark.gpu
+def test_a_sift_that_rules_out_little_is_left_out_for_a_while(always_sift, monkeypatch):
+    monkeypatch.setattr("gpunb.experiments.retrieval.gpu.search._UNSIFTED_SEARCHES", 2)
+    for kind, expected in (("random", [True] * 4), ("duplicates", [False, False, True, False])):
+        index = MemoryIndex(256, device="gpu")
+        index.add(vectors := KINDS[kind](np.random.default_rng(0), (9000, 256)))
+        vector = max(vectors[:20], key=lambda each: (vectors @ each).sum())
+        request, sifts = index._request(vector), []
+        for _ in expected:
+            index.search(vector)
+            sifts.append(index._engine.sifts(request))
+        assert sifts == expected
+
+
+@pytest.mark.gpu
+def test_a_batch_may_take_its_bar_from_a_sample(monkeypatch):
+    monkeypatch.setattr("gpunb.experiments.retrieval.gpu.search._SAMPLED_ROWS_PER_MATCH", 1)
+    index, queries = build("gpu", "random", 5001, 65, 9)
+    for options in [*OPTIONS, {"since": 99, "modality": "audio"}]:
+        options = {"now": 100, **options}
+        for hits, query in zip(index.search_batch(queries, **options), queries, strict=True):
+            assert_as_full_scan(hits, index, query, options)
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,9 @@
 // Reference: `reference.py`.
 //
 // Tensor cores multiply the int8 copies of the queries and of the memories, twice. The first
-// product finds a score that K rows surely reach, and the second marks the rows that might reach
-// it. Only those are computed in float32. The matrix of scores is never stored.
+// product finds a score that K rows surely reach, for which a sample of the rows will do. The
+// second marks the rows that might reach it, and only those are computed in float32. The matrix of
+// scores is never stored.
 
 #include "layout.cuh"
 #include "score.cuh"
@@ -31,10 +32,12 @@ struct Batch {
   int* matches;  // in host memory
   int count;
   int groups;
+  int stride;  // between the tiles of the sample
 };
 
 struct __align__(16) Weighted {
   float scale, error, weight;
+  bool qualifies;
 };
 
 // A warp for each query.
@@ -48,23 +51,40 @@ extern "C" __global__ void encode_queries(const __grid_constant__ Memory memory,
   if (threadIdx.x == 0) rounding = {rounding.scale * factor, rounding.error * factor};
 }
 
-// The one int8 shape that every card since Turing has.
+#if __CUDA_ARCH__ < 800
 __device__ __forceinline__ void multiply_add(int (&sums)[2], int queries, int rows) {
   asm volatile("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
                : "+r"(sums[0]), "+r"(sums[1])
                : "r"(queries), "r"(rows));
 }
+#endif
+
+// Two tiles of queries by one of rows, over 32 values. Turing lacks the larger instruction.
+__device__ __forceinline__ void multiply_add(int (&first)[2], int (&second)[2], int2 of_first,
+                                             int2 of_second, int2 rows) {
+#if __CUDA_ARCH__ < 800
+  multiply_add(first, of_first.x, rows.x), multiply_add(second, of_second.x, rows.x);
+  multiply_add(first, of_first.y, rows.y), multiply_add(second, of_second.y, rows.y);
+#else
+  asm volatile(
+      "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+      "{%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(first[0]), "+r"(first[1]), "+r"(second[0]), "+r"(second[1])
+      : "r"(of_first.x), "r"(of_second.x), "r"(of_first.y), "r"(of_second.y), "r"(rows.x),
+        "r"(rows.y));
+#endif
+}
 
 // With the weight rounded up or down. A row that does not qualify weighs nothing.
 template <bool UPPER>
 __device__ __forceinline__ Weighted weighted(int row, const Memory& memory, const Request& request) {
-  if (row >= request.count) return {0, 0, 0};
+  if (row >= request.count) return {};
   const Row facts = memory.rows[row];
-  if (!qualifies(facts, request)) return {0, 0, 0};
+  if (!qualifies(facts, request)) return {};
   const float weight = exp(log(facts.importance) - log_decay(facts, request));
   const Rounding rounding = memory.roundings[row];
   return {rounding.scale, rounding.error,
-          UPPER ? weight * 1.00001f : fminf(weight, 1e38f) * 0.99999f};
+          UPPER ? weight * 1.00001f : fminf(weight, 1e38f) * 0.99999f, true};
 }
 
 // Leaves sums[q][r][j] for query `first_query + 8 q + lane / 4` and row `first_row + 8 r +
@@ -86,14 +106,20 @@ __device__ __forceinline__ void multiply(const Memory& memory, const Request& re
     for (int r = 0; r < ROW_TILES; ++r) {
       const int4 b = __ldg(rows + min(8 * r + line, last) * PIECES + piece);
 #pragma unroll
-      for (int q = 0; q < QUERY_TILES; ++q) {
-        multiply_add(sums[q][r], a[q].x, b.x);
-        multiply_add(sums[q][r], a[q].y, b.y);
-        multiply_add(sums[q][r], a[q].z, b.z);
-        multiply_add(sums[q][r], a[q].w, b.w);
+      for (int q = 0; q < QUERY_TILES; q += 2) {
+        const int4 c = a[q], d = a[q + 1];
+        multiply_add(sums[q][r], sums[q + 1][r], {c.x, c.y}, {d.x, d.y}, {b.x, b.y});
+        multiply_add(sums[q][r], sums[q + 1][r], {c.z, c.w}, {d.z, d.w}, {b.z, b.w});
       }
     }
   }
+}
+
+__device__ __forceinline__ void prefetch_tile(const Memory& memory, const Request& request,
+                                              int tile) {
+  const i64 first = (i64)tile * TILE, end = min(first + TILE, (i64)request.count);
+  for (i64 piece = first * PIECES + 8 * threadIdx.x; piece < end * PIECES; piece += 8 * blockDim.x)
+    prefetch(memory.codes + piece);
 }
 
 // Bounds every score. Of lower bounds it keeps each thread's best; upper ones become marks.
@@ -101,13 +127,20 @@ template <bool UPPER>
 __device__ __forceinline__ void bound_scores(const Memory& memory, const Request& request,
                                              const Batch& batch) {
   __shared__ Weighted tile_rows[TILE];
+  __shared__ unsigned qualifying[2];  // a bit for each of them
   const int first_query = threadIdx.x / 32 * 32, line = threadIdx.x % 32 / 4;
   const int part = threadIdx.x % 4, tiles = (request.count + TILE - 1) / TILE;
   float best[QUERY_TILES] = {};
-  for (int tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
+  const int stride = UPPER ? 1 : batch.stride;
+  for (int tile = stride * blockIdx.x; tile < tiles; tile += stride * gridDim.x) {
+    prefetch_tile(memory, request, tile + stride * gridDim.x);
     __syncthreads();
-    if (threadIdx.x < TILE)
-      tile_rows[threadIdx.x] = weighted<UPPER>(tile * TILE + threadIdx.x, memory, request);
+    if (threadIdx.x < TILE) {
+      const Weighted row = weighted<UPPER>(tile * TILE + threadIdx.x, memory, request);
+      const unsigned passing = __ballot_sync(~0u, row.qualifies);
+      tile_rows[threadIdx.x] = row;
+      if (threadIdx.x % 32 == 0) qualifying[threadIdx.x / 32] = passing;
+    }
     int sums[QUERY_TILES][ROW_TILES][2] = {};
     if (first_query < batch.count) multiply(memory, request, batch, first_query, tile * TILE, sums);
     __syncthreads();
@@ -130,7 +163,8 @@ __device__ __forceinline__ void bound_scores(const Memory& memory, const Request
         marks <<= 2 * part;
         marks |= __shfl_xor_sync(~0u, marks, 1);
         marks |= __shfl_xor_sync(~0u, marks, 2);
-        if (part == 0) batch.marks[(i64)query * tiles + tile] = bar > LOWEST_BAR ? marks : ~0ull;
+        if (bar <= LOWEST_BAR) marks = (u64)qualifying[1] << 32 | qualifying[0];
+        if (part == 0) batch.marks[(i64)query * tiles + tile] = marks;
       }
     }
   }
@@ -164,7 +198,7 @@ extern "C" __global__ void __launch_bounds__(MOST_QUERIES, 2)
   bound_scores<true>(memory, request, batch);
 }
 
-// A block for each query. A thread takes a word of marks, and offers one of its rows a round.
+// A block for each query. Each round lists as many marked rows as it has threads, and scores them.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     finish(const __grid_constant__ Memory memory, const __grid_constant__ Request request,
            const __grid_constant__ Batch batch) {
@@ -175,17 +209,30 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const int query = blockIdx.x, tiles = (request.count + TILE - 1) / TILE;
   const float4* vector = (const float4*)batch.queries + query * QUADS;
   const float inverse_norm = batch.inverse_norms[query];
-  for (int first = 0; first < tiles; first += THREADS) {
-    const int tile = first + threadIdx.x;
-    u64 marks = tile < tiles ? batch.marks[(i64)query * tiles + tile] : 0;
-    for (; __syncthreads_or(marks != 0); marks &= marks - 1) {
-      const int row = tile * TILE + __ffsll(marks) - 1;
-      const bool contends = marks && row < request.count && qualifies(memory.rows[row], request);
-      const float cosine = rescore(memory, vector, inverse_norm, list, contends, row).cosine;
-      Item item{0, 0};
-      if (contends) item = {key_of(cosine, memory.rows[row], request), memory.rows[row].tag};
-      best.offer(item);
+  const auto marks_of = [&](int tile) {
+    return tile < tiles ? batch.marks[(i64)query * tiles + tile] : 0;
+  };
+  int tile = threadIdx.x;
+  u64 marks = marks_of(tile);
+  for (bool has_more = true; has_more;) {
+    while (tile < tiles) {
+      if (!marks) {
+        marks = marks_of(tile += THREADS);
+        continue;
+      }
+      const int place = atomicAdd(&list.next, 1);
+      if (place >= THREADS) break;
+      list.rows[place] = tile * TILE + __ffsll(marks) - 1;
+      marks &= marks - 1;
     }
+    has_more = __syncthreads_or(marks != 0);
+    const int count = min(list.next, THREADS);
+    const Row facts = memory.rows[threadIdx.x < count ? list.rows[threadIdx.x] : 0];
+    scan<true>(memory, vector, inverse_norm, [&](int i) { return list.rows[i]; }, count, list.cosines);
+    __syncthreads();
+    if (threadIdx.x == 0) list.next = 0;
+    const u64 key = threadIdx.x < count ? key_of(list.cosines[threadIdx.x], facts, request) : 0;
+    best.offer({key, facts.tag});
   }
   best.settle();
   if (threadIdx.x < best.count)

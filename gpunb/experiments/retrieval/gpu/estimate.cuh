@@ -65,8 +65,11 @@ struct Bounds {
   float low, high;
 };
 
+// The most by which its codes move a unit query.
+__device__ __forceinline__ float query_error() { return 0.52f / QUERY_STEPS * sqrtf(WIDTH); }
+
 __device__ __forceinline__ Bounds bounds_of(float dot, Rounding rounding) {
-  const float query_error = 0.52f / QUERY_STEPS * sqrtf(WIDTH), estimate = dot * rounding.scale;
-  const float error = rounding.error + (1 + rounding.error) * query_error + ROUNDING_SLACK;
+  const float estimate = dot * rounding.scale;
+  const float error = rounding.error + (1 + rounding.error) * query_error() + ROUNDING_SLACK;
   return {fmaxf(estimate - error, -1), fminf(estimate + error, 1)};
 }

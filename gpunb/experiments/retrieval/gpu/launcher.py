@@ -1,5 +1,6 @@
 """An index's stream, and launches on it that convert no arguments."""
 
+import math
 import weakref
 from typing import Any
 
@@ -15,6 +16,8 @@ from gpunb.experiments.retrieval.layout import THREADS
 # About 100 µs of watching for a stamp. A longer wait is the driver's, without the GIL.
 _POLLS = range(4000)
 MOST_STAMPS = 2**30
+_LEAST_SIFTED_DIM = 256
+_SIFTED_MULTIPLE_OF_L2 = 2
 
 
 class Arguments:
@@ -75,6 +78,17 @@ def address_of(buffer: bytearray | memoryview) -> int:
 
 def zero_bytes(count: int) -> Any:
     return cupy.zeros(count, np.uint8)
+
+
+def l2_bytes(device: Device) -> int:
+    return int(cupy.cuda.Device(device.ordinal).attributes["L2CacheSize"])
+
+
+def least_sifted_rows(dim: int, device: Device) -> float:
+    """From which the bytes that the five-bit copy saves are worth a second launch."""
+    if dim < _LEAST_SIFTED_DIM or not layout.code_width_of(dim):
+        return math.inf
+    return _SIFTED_MULTIPLE_OF_L2 * l2_bytes(device) / layout.code_width_of(dim)
 
 
 def shortlist_bytes(device: Device) -> int:

@@ -13,6 +13,7 @@ typedef long long i64;
 constexpr int WIDTH = 4 * QUADS;
 constexpr int CODE_WIDTH = (WIDTH + 63) / 64 * 64;  // bytes in a vector's int8 copy
 constexpr int PIECES = CODE_WIDTH / 16;             // int4s in it
+constexpr int SLICES = (WIDTH + 127) / 128;         // of 128 values, in its five-bit copy
 constexpr int THREADS = 1024;
 constexpr int MOST_MERGED_PAGES = 16;
 constexpr int ROW_BITS = 30;
@@ -42,6 +43,19 @@ struct __align__(8) Rounding {
   float error;
 };
 
+// vector = along * centre + scale * codes + something no longer than the error
+struct __align__(8) Remainder {
+  float along;
+  unsigned scale_and_error;  // the upper halves of two floats
+};
+
+// The five-bit copies of 32 rows, interleaved so that each lane of a warp can read its own.
+struct Tile {
+  int4 upper_bits[SLICES][4][32];
+  int4 lowest_bits[SLICES][32];
+  Remainder remainders[32];
+};
+
 struct __align__(16) Span {
   i64 start, degree;
 };
@@ -60,15 +74,18 @@ struct Counters {
   unsigned finished_blocks;
   int matches;
   u64 started;
+  int survivors;
 };
 
 enum Column { IDS, SCORES, KEYS, HOPS, PARENTS, COLUMNS };
-enum Header { STAMP, MATCHES, RELATED, NANOSECONDS };
+enum Header { STAMP, MATCHES, RELATED, NANOSECONDS, SURVIVORS };
 
 struct Memory {
   float4* vectors;
   int4* codes;  // null in an index without an int8 copy
   Rounding* roundings;
+  Tile* tiles;  // null in an index without a five-bit copy
+  float* centre;
   Row* rows;
   Span* spans;
   int* neighbours;
@@ -80,6 +97,7 @@ struct Memory {
 
   const float4* query;  // used when the query is too long to be an argument
   Item* shortlists;     // rank-major: [rank * blocks + block]
+  unsigned* nominees;   // see sift.cuh
   Counters* counters;
   volatile i64* header;  // in host memory
   i64* table;            // in host memory: [column * table_rows + position]

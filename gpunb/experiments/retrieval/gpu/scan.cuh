@@ -35,6 +35,10 @@ __device__ __forceinline__ const float4* stage_query(const Memory& memory, const
   return staged;
 }
 
+__device__ __forceinline__ void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // Loads that bypass L1 read memory faster, but L2 then evicts their lines first. So they are for
 // a matrix too large to stay in L2 anyway.
 template <bool STREAMING>

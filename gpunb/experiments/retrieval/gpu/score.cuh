@@ -20,6 +20,11 @@ __device__ __forceinline__ double log_of_key(u64 key) {
   return __longlong_as_double(key & SIGN ? key ^ SIGN : ~key);
 }
 
+// Keeps the order of keys, though not strictly, in the 32 bits that shared atomics are fast on.
+__device__ __forceinline__ unsigned shortened(u64 key) {
+  return key > ZERO_KEY ? 1u << 31 | key >> 33 : key >> 1;
+}
+
 // A vacant row has a modality that no mask admits.
 __device__ __forceinline__ bool qualifies(const Row& row, const Request& request) {
   const bool is_in_time = (row.timestamp >= request.since) & (row.timestamp <= request.until);

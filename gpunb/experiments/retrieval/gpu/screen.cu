@@ -12,37 +12,10 @@
 #include "merge.cuh"
 #include "rescore.cuh"
 #include "estimate.cuh"
+#include "sift.cuh"
 
-constexpr int MOST_GROUPS = 256;  // at least twice the largest K
 // After a chunk in which most rows contended, so many are scanned without a look at their codes.
 constexpr int UNSCREENED_CHUNKS = 3;
-
-struct Maxima {
-  unsigned of_group[MOST_GROUPS];
-  unsigned kth;
-};
-
-// Keeps the order of keys, though not strictly, in the 32 bits that shared atomics are fast on.
-__device__ __forceinline__ unsigned shortened(u64 key) {
-  return key > ZERO_KEY ? 1u << 31 | key >> 33 : key >> 1;
-}
-
-// A value that at least k of the threads reach, and few more: the k-th of the maxima of some
-// groups of threads. It costs far less than a sort. `maxima` must be zero.
-__device__ __forceinline__ unsigned reached_by(int k, unsigned value, Maxima& maxima) {
-  const int groups = k <= 16 ? 32 : k <= 32 ? 64 : k <= 64 ? 128 : MOST_GROUPS;
-  if (value) atomicMax(&maxima.of_group[threadIdx.x & (groups - 1)], value);
-  __syncthreads();
-  if (threadIdx.x < groups) {
-    const unsigned own = maxima.of_group[threadIdx.x];
-    int reaching = 0;
-#pragma unroll 32
-    for (int other = 0; other < groups; ++other) reaching += maxima.of_group[other] >= own;
-    if (reaching >= k) atomicMax(&maxima.kth, own);
-  }
-  __syncthreads();
-  return maxima.kth;
-}
 
 // A neighbour's own score matters only if it could beat what its parent hands down.
 __device__ __forceinline__ void sharpen(const Memory& memory, const Request& request,
@@ -60,40 +33,41 @@ __device__ __forceinline__ void sharpen(const Memory& memory, const Request& req
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    screened(const __grid_constant__ Memory memory, const __grid_constant__ Request request,
-             const __grid_constant__ Query argument) {
+// With SIFTED, it looks only at the rows that `sift` has left in the running.
+template <bool SIFTED>
+__device__ __forceinline__ void screen(const Memory& memory, const Request& request,
+                                       const Query& argument) {
   __shared__ Pile pile;
   __shared__ Contenders list;
   __shared__ CoarseQuery coarse;
   __shared__ Maxima maxima;
-  note_start(memory);
   const float4* query = stage_query(memory, argument);
   stage_coarse(query, request.inverse_norm, coarse);
   if (threadIdx.x == 0) list.next = 0;
   Selector best(pile, request.k);
-  const Range range = places_of_block(request);
+  Request scope = request;
+  Range range = places_of_block(request);
+  const unsigned bar = SIFTED ? list_survivors(memory, maxima, scope, range) : 0;
   int unscreened = 0;
   for (int first = range.begin; first < range.end; first += THREADS) {
     const int count = min(THREADS, range.end - first);
     const bool has_row = threadIdx.x < count;
-    const int row = has_row ? row_at(first + threadIdx.x, memory, request) : 0;
-    if (has_row) asm volatile("prefetch.global.L2 [%0];" ::"l"(memory.rows + row));
+    const int row = has_row ? row_at(first + threadIdx.x, memory, scope) : 0;
+    if (has_row) prefetch(memory.rows + row);
     const Rounding rounding = memory.roundings[row];
     if (!unscreened) {
-      if (request.exceeds_l2) dot_codes<true>(memory, request, coarse, first, count, list.cosines);
-      else dot_codes<false>(memory, request, coarse, first, count, list.cosines);
+      if (request.exceeds_l2) dot_codes<true>(memory, scope, coarse, first, count, list.cosines);
+      else dot_codes<false>(memory, scope, coarse, first, count, list.cosines);
     }
-    if (threadIdx.x < MOST_GROUPS) maxima.of_group[threadIdx.x] = 0;
-    if (threadIdx.x == 0) maxima.kth = 0;
+    maxima.clear();
     __syncthreads();
 
+    const Row facts = memory.rows[row];
     Bounds cosine{-1, 1};
     if (has_row && !unscreened) cosine = bounds_of(list.cosines[threadIdx.x], rounding);
-    const Row facts = memory.rows[row];
     const u64 upper = has_row ? key_of(cosine.high, facts, request) : 0;
     if (has_row && request.keep_keys) memory.keys[row] = upper;
-    bool contends = beats({upper, facts.tag}, best.floor);
+    bool contends = beats({upper, facts.tag}, best.floor) & (shortened(upper) >= bar);
     if (__syncthreads_count(contends) > THREADS / LANES) {
       const unsigned lower = contends ? shortened(key_of(cosine.low, facts, request)) : 0;
       contends &= shortened(upper) >= reached_by(request.k, lower, maxima);
@@ -107,6 +81,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     if (unscreened) --unscreened;
     else if (4 * exact.count > 3 * THREADS) unscreened = UNSCREENED_CHUNKS;
   }
-  if (publish(memory, best))
-    merge(memory, request, pile, [&](Range level) { sharpen(memory, request, query, list, level); });
+  if (!publish(memory, best)) return;
+  if (SIFTED && threadIdx.x == 0) memory.header[SURVIVORS] = __ldcg(&memory.counters->survivors);
+  merge(memory, request, pile, [&](Range level) { sharpen(memory, request, query, list, level); });
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    screened(const __grid_constant__ Memory memory, const __grid_constant__ Request request,
+             const __grid_constant__ Query argument) {
+  note_start(memory);
+  screen<false>(memory, request, argument);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    sifted(const __grid_constant__ Memory memory, const __grid_constant__ Request request,
+           const __grid_constant__ Query argument) {
+  screen<true>(memory, request, argument);
 }

@@ -25,7 +25,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   for (int first = range.begin; first < range.end; first += THREADS) {
     const int count = min(THREADS, range.end - first);
     const int row = threadIdx.x < count ? row_at(first + threadIdx.x, memory, request) : 0;
-    if (threadIdx.x < count) asm volatile("prefetch.global.L2 [%0];" ::"l"(memory.rows + row));
+    if (threadIdx.x < count) prefetch(memory.rows + row);
     compute_cosines(memory, request, query, first, count, cosines);
     __syncthreads();
     Item item{0, 0};

@@ -1,6 +1,7 @@
 """Launches searches. A single one allocates nothing on the GPU and, as a rule, copies nothing."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,8 @@ from gpunb.experiments.retrieval.gpu.launcher import (
     MOST_STAMPS,
     Arguments,
     address_of,
+    l2_bytes,
+    least_sifted_rows,
     most_blocks,
     shortlist_bytes,
     zero_bytes,
@@ -31,12 +34,16 @@ _MOST_SCREENED_MATCHES = 128
 # that it must read anyway.
 _SCREENED_SHARE_OF_L2 = 0.75
 _SCREENED_ROWS_PER_MATCH = 8
+# If more of the rows survive a sift, it has cost more than it saved, and some searches go without.
+_MOST_SURVIVORS, _UNSIFTED_SEARCHES = 0.3, 32
 
 _BATCH = struct_packer("Batch", layout.KERNELS / "batch.cu")
 _LEAST_QUERIES, _MOST_QUERIES = 8, 256
 _MOST_BATCH_MATCHES = 256
 _TILE = 64
 _GROUPS_PER_BLOCK = 4
+# A smaller sample sets a lower bar, and more rows are then read in float32.
+_SAMPLED_ROWS_PER_MATCH, _LONGEST_STRIDE = 25_000, 4
 
 
 class GpuSearch:
@@ -49,11 +56,15 @@ class GpuSearch:
             self._launcher.kernels("search.cu", "fused", "similarity", "rerank", "top_k", "walk")
         )
         # Now, or the search that first needs it would wait for the compiler.
-        self._screened = store.code_width and self._launcher.kernels("screen.cu", "screened")[0]
+        self._screened = self._sift = self._sifted = None
+        if store.code_width:
+            names = ("screened", "sift", "sifted")
+            self._screened, self._sift, self._sifted = self._launcher.kernels("screen.cu", *names)
+        self._least_sifted, self._unsifted_searches = least_sifted_rows(store.dim, store.device), 0
         self._most_blocks = most_blocks(store.device)
-        l2_bytes = cupy.cuda.Device().attributes["L2CacheSize"]
-        self._vectors_in_l2 = 0 if store.rows == ON_HOST else l2_bytes // (4 * store.width)
-        self._codes_in_l2 = l2_bytes // max(store.code_width, 1)
+        l2 = l2_bytes(store.device)
+        self._vectors_in_l2 = 0 if store.rows == ON_HOST else l2 // (4 * store.width)
+        self._codes_in_l2 = l2 // max(store.code_width, 1)
 
         self._request = bytearray(layout.REQUEST.size)
         self._padded_query = mapped_zeros(store.width, np.float32)
@@ -63,14 +74,23 @@ class GpuSearch:
         self._device_query = cupy.zeros(store.width, np.float32)
         self._listed, self._listed_from, self._listed_at = zero_bytes(0), np.empty(0), 0
         self._shortlists = zero_bytes(shortlist_bytes(store.device))
-        self._counters = cupy.zeros(2, np.int64)
+        self._nominees = cupy.zeros(THREADS, np.uint32)
+        self._counters = cupy.zeros(3, np.int64)
         self._header = mapped_zeros(len(layout.HEADER), np.int64).data
         self._stamp = 0
         cupy.cuda.get_current_stream().synchronize()
         self._make_table(_FIRST_TABLE_ROWS)
 
     def search(self, request: Request) -> Hits:
-        return self._run(self._launch_screened if self.screens(request) else self._scan, request)
+        if not self.screens(request):
+            return self._run(self._scan, request)
+        if not self.sifts(request):
+            self._unsifted_searches -= 1
+            return self._run(self._launch_screened, request)
+        hits = self._run(self._launch_sifted, request)
+        has_failed = self._header[layout.SURVIVORS] > _MOST_SURVIVORS * request.size
+        self._unsifted_searches = _UNSIFTED_SEARCHES * has_failed
+        return hits
 
     def screens(self, request: Request) -> bool:
         return (
@@ -78,6 +98,15 @@ class GpuSearch:
             and request.size >= _SCREENED_ROWS_PER_MATCH * request.k * self._most_blocks
             and request.k <= _MOST_SCREENED_MATCHES
             and self._store.code_width > 0
+        )
+
+    def sifts(self, request: Request) -> bool:
+        """Of a request that is screened."""
+        return (
+            self._store.can_sift
+            and request.size >= self._least_sifted
+            and request.episode == layout.NO_EPISODE
+            and self._unsifted_searches <= 0
         )
 
     def search_batch(self, request: Request, queries: np.ndarray, norms: np.ndarray) -> list[Hits]:
@@ -148,6 +177,10 @@ class GpuSearch:
     def _launch_screened(self, request: Request) -> None:
         self._launch(self._screened, request, 0, True)
 
+    def _launch_sifted(self, request: Request) -> None:
+        self._launch(self._sift, request, 0, True)
+        self._launch(self._sifted, request, 0, True)
+
     def _scan(self, request: Request, kernel: Any = None, finish: bool = True) -> None:
         """A launch finds up to THREADS matches. Later pages select from the keys it stored."""
         kernel, offset = kernel or self._fused, 0
@@ -178,7 +211,7 @@ class GpuSearch:
         self._launcher.finish()  # An interrupted search may still be writing to the old one.
         with self._store.device.use():
             table = mapped_zeros(len(layout.COLUMNS) * rows, np.int64).reshape(-1, rows)
-        on_device = (self._device_query, self._shortlists, self._counters)
+        on_device = (self._device_query, self._shortlists, self._nominees, self._counters)
         pointers = (*(array.data.ptr for array in on_device), address_of(self._header))
         part = (layout.STORE_PART.size, *pointers, table.ctypes.data, rows)
         self._table, self._table_rows = table, rows
@@ -238,19 +271,24 @@ class BatchSearch:
         self._inverse_norms[:count] = norms
         self._queries[: len(staged)].set(staged, self._launcher.stream)
         blocks = min(-(-size // _TILE), THREADS // _GROUPS_PER_BLOCK)
+        longest = 1 if self._store.rows == ON_HOST else _LONGEST_STRIDE
+        stride = min(max(size // (k * _SAMPLED_ROWS_PER_MATCH), 1), longest)
         _BATCH.pack_into(
             self._batch, 0,
             self._queries.data.ptr, self._inverse_norms.ctypes.data,
             *(array.data.ptr for array in (*self._scratch, self._marks)),
-            self._tables.ctypes.data, self._matches.ctypes.data, count, _GROUPS_PER_BLOCK * blocks,
+            self._tables.ctypes.data, self._matches.ctypes.data,
+            count, _GROUPS_PER_BLOCK * blocks, stride,
         )  # fmt: skip
         by_tile, by_query = (blocks, _MOST_QUERIES), (count, THREADS)
         shapes = ((count, 32), by_tile, by_query, by_tile, by_query)
         for kernel, shape in zip(self._kernels, shapes, strict=True):
             self._launcher.launch(kernel, *shape, self._arguments)
+        tables = np.empty((count, len(layout.COLUMNS), k), np.int64)
+        hits = list(map(Hits, tables, itertools.repeat(k)))  # while the card works
         self._launcher.finish()
-        tables = self._tables[: count * len(layout.COLUMNS) * k].reshape(count, -1, k).copy()
+        tables.ravel()[:] = self._tables[: tables.size]
         matches = self._matches[:count].tolist()
-        if min(matches) == k:
-            return list(map(Hits, tables, matches))
+        if matches.count(k) == count:
+            return hits
         return [Hits(table[:, :n], n) for table, n in zip(tables, matches, strict=True)]

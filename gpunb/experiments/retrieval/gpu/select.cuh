@@ -66,6 +66,35 @@ __device__ __noinline__ void sort_best(Item* items, int count, int keep) {
   }
 }
 
+constexpr int MOST_GROUPS = 256;  // With a larger k, `reached_by` gives 0.
+
+struct Maxima {
+  unsigned of_group[MOST_GROUPS];
+  unsigned kth;
+
+  __device__ void clear() {
+    if (threadIdx.x < MOST_GROUPS) of_group[threadIdx.x] = 0;
+    if (threadIdx.x == 0) kth = 0;
+  }
+};
+
+// A value that at least k of the threads reach, and few more: the k-th of the maxima of some
+// groups of threads. It costs far less than a sort. `maxima` must be clear.
+__device__ __forceinline__ unsigned reached_by(int k, unsigned value, Maxima& maxima) {
+  const int groups = k <= 16 ? 32 : k <= 32 ? 64 : k <= 64 ? 128 : MOST_GROUPS;
+  if (value) atomicMax(&maxima.of_group[threadIdx.x & (groups - 1)], value);
+  __syncthreads();
+  if (threadIdx.x < groups) {
+    const unsigned own = maxima.of_group[threadIdx.x];
+    int reaching = 0;
+#pragma unroll 32
+    for (int other = 0; other < groups; ++other) reaching += maxima.of_group[other] >= own;
+    if (reaching >= k) atomicMax(&maxima.kth, own);
+  }
+  __syncthreads();
+  return maxima.kth;
+}
+
 struct Pile {
   Item items[CAPACITY];
   int next;

@@ -21,13 +21,21 @@ from gpunb.experiments.retrieval.gpu.launcher import (
     zero_bytes,
 )
 from gpunb.experiments.retrieval.metadata import Metadata
-from gpunb.experiments.retrieval.store import ON_CARD, ON_HOST, Place, Store
+from gpunb.experiments.retrieval.store import (
+    FIVE_BIT_COPY,
+    ON_CARD,
+    ON_HOST,
+    Place,
+    Store,
+    estimate_memory,
+)
 
 _CHANGE = struct_packer("Change", layout.KERNELS / "write.cu")
 _BLOCK = struct_packer("Block", layout.KERNELS / "write.cu")
 _MOST_CHANGES = 8192  # in a journal; after more, the metadata is copied whole
 _NO_ROW = -1
 _WARPS = 8
+_LEAST_CENTRED_ROWS = 1024
 
 
 class GpuStore(Store):
@@ -38,13 +46,18 @@ class GpuStore(Store):
         self.code_width = layout.code_width_of(dim) if screen else 0
         self.codes = cupy.zeros((0, self.code_width), np.int8)
         self.roundings = cupy.zeros((0, 2 if self.code_width else 0), np.float32)
+        self.tiles, self.centre = zero_bytes(0), cupy.zeros(self.width, np.float32)
+        self.can_sift = False  # until the tiles have been made about a centre
+        self._written = 0  # No later row has ever held a vector.
         self._scratch = [zero_bytes(0) for _ in layout.SCRATCH_BYTES]
         self._copies = [cupy.zeros(array.shape, array.dtype) for array in self.metadata.arrays]
         self._pool_sizes = (0, 0)
 
         self.launcher = launcher = Launcher(device, self.width)
         launcher.finish_before_freeing(self)
-        self._apply, self._place = launcher.kernels("write.cu", "apply", "place")
+        self._apply, self._place, self._find_centre, self._encode_about_centre = launcher.kernels(
+            "write.cu", "apply", "place", "find_centre", "encode_about_centre"
+        )
         self._journal = mapped_zeros(2 * _MOST_CHANGES, np.int64).data
         self._vector = mapped_zeros(self.width, np.float32)[:dim]
         self._done = mapped_zeros(1, np.int64).data
@@ -60,14 +73,18 @@ class GpuStore(Store):
 
     def grow(self, room: int) -> None:
         self.launcher.finish()
+        parts = estimate_memory(room, self.dim, self.device, self.code_width > 0, self.rows).parts
         with self.device.use():
+            tiles = zero_bytes(parts.get(FIVE_BIT_COPY, 0))
             codes, roundings = (self._longer(old, room) for old in (self.codes, self.roundings))
             vectors = self._longer_vectors(room)
             scratch = [zero_bytes(room * size) for size in layout.SCRATCH_BYTES]
             cupy.cuda.get_current_stream().synchronize()
-        self._describe(vectors, codes, roundings, self._copies, scratch)
+        self.can_sift = False
+        self._describe(vectors, codes, roundings, tiles, self._copies, scratch)
 
     def write(self, rows: np.ndarray, vectors: Any) -> None:
+        self._written = max(self._written, int(rows.max()) + 1)
         with self.device.use():
             values = cupy.ascontiguousarray(cupy.asarray(vectors), np.float32)
             listed = cupy.asarray(rows, np.int64)
@@ -80,7 +97,7 @@ class GpuStore(Store):
     def write_one(self, row: int, vector: np.ndarray) -> None:
         self.launcher.wait_for(self._stamp, self._done)
         self._vector[:] = vector
-        self._waiting_row = row
+        self._waiting_row, self._written = row, max(self._written, row + 1)
 
     def adopt(self, metadata: Metadata) -> None:
         self.launcher.finish()
@@ -93,7 +110,7 @@ class GpuStore(Store):
             for copy, array in zip(copies, metadata.arrays, strict=True):
                 copy.set(array)
             cupy.cuda.get_current_stream().synchronize()
-        self._describe(self.vectors, self.codes, self.roundings, copies, self._scratch)
+        self._describe(self.vectors, self.codes, self.roundings, self.tiles, copies, self._scratch)
         self._pool_sizes = (len(metadata.links.pool), len(metadata.episodes.pool))
         metadata.forget_changes()
 
@@ -122,10 +139,20 @@ class GpuStore(Store):
         self.launcher.launch(self._apply, 1, layout.THREADS, self._change_arguments)
         self._waiting_row = _NO_ROW
         metadata.forget_changes()
+        if self.tiles.size and not self.can_sift and self._written >= _LEAST_CENTRED_ROWS:
+            self._centre_tiles()
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         self.launcher.finish()
         return super().read(rows) if self.rows == ON_CARD else self.vectors[rows, : self.dim]
+
+    def _centre_tiles(self) -> None:
+        """Once for each size of the store. Any centre gives true bounds, and a good one tight."""
+        arguments = Arguments(self.launcher.memory, bytearray(struct.pack("i", self._written)))
+        self.launcher.launch(self._find_centre, 1, layout.THREADS, arguments)
+        blocks = -(-self._written // _WARPS)
+        self.launcher.launch(self._encode_about_centre, blocks, 32 * _WARPS, arguments)
+        self.can_sift = True
 
     def _for_kernels(self, vectors: Any) -> Any:
         return vectors
@@ -148,11 +175,11 @@ class GpuStore(Store):
         return longer
 
     def _describe(
-        self, vectors: Any, codes: Any, roundings: Any, copies: list[Any], scratch: list[Any]
+        self, vectors: Any, codes: Any, roundings: Any, tiles: Any, copies: list, scratch: list
     ) -> None:
         """An empty array is a null pointer."""
-        arrays = (self._for_kernels(vectors), codes, roundings, *copies, *scratch)
-        pointers = [differences.address_of(array) if array.size else 0 for array in arrays]
-        self.vectors, self.codes, self.roundings = vectors, codes, roundings
+        arrays = (self._for_kernels(vectors), codes, roundings, tiles, self.centre, *copies)
+        pointers = [differences.address_of(a) if a.size else 0 for a in (*arrays, *scratch)]
+        self.vectors, self.codes, self.roundings, self.tiles = vectors, codes, roundings, tiles
         self._copies, self._scratch = copies, scratch
         layout.STORE_PART.pack_into(self.launcher.memory, 0, *pointers)
