@@ -157,7 +157,8 @@ def test_a_row_files_codes_are_mended_after_an_interrupt(tmp_path, monkeypatch):
 @pytest.mark.gpu
 def test_rows_on_the_host_leave_the_card_a_quarter():
     on_card, on_host = (MemoryIndex.estimate_memory(10**7, 768, rows=r) for r in ("card", "host"))
-    assert on_card.total - on_host.total == 4 * 768 * 10**7
+    five_bits = on_card.parts.get("five-bit copy", 0)  # which a small card goes without
+    assert on_card.total - on_host.total == 4 * 768 * 10**7 + five_bits
 
 
 @pytest.mark.parametrize("dim", [1, 3, 64, 771, 4099])
