@@ -20,6 +20,7 @@ from gpunb.experiments.retrieval.metadata import Label
 from gpunb.inputs.dates import LATEST_LIKELY_TIME
 
 _VALUES_PER_BLOCK = 2**23
+_FLOAT32 = np.dtype(np.float32)
 
 MODALITIES = {"text": 0, "audio": 1, "image": 2}
 ANY_MODALITY = 2**MOST_MODALITIES - 1
@@ -108,7 +109,10 @@ def unit_rows(block: Any, xp: ModuleType, name: str, first_row: int | None = Non
 
 def prepare_query(query: Any, dim: int, row: int | None = None) -> tuple[np.ndarray, float]:
     """The query as float32 on the host, and the factor that brings it to unit length."""
-    if type(query) is not np.ndarray or query.dtype.kind != "f":
+    if type(query) is np.ndarray and query.dtype is _FLOAT32 and query.shape == (dim,):
+        if 1e-12 < (squared_norm := float(np.vdot(query, query))) < 1e12:
+            return query, 1 / math.sqrt(squared_norm)
+    elif type(query) is not np.ndarray or query.dtype.kind != "f":
         query = to_host(as_numbers("query", query)).astype(np.float64)
     if query.shape != (dim,):
         if query.shape != (1, dim):

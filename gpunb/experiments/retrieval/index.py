@@ -399,7 +399,7 @@ class MemoryIndex(display.Described):
         """
         vectors, inverse_norms = arguments.prepare_queries(queries, self.dim)
         with self._lock:
-            request = self._request(np.ones(self.dim), **options)
+            request = self._request(vectors[0] if len(vectors) else np.ones(self.dim), **options)
             if not request.k:
                 return [no_hits() for _ in vectors]
             return self._engine.search_batch(request, vectors, inverse_norms)

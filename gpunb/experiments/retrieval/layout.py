@@ -11,7 +11,7 @@ KERNELS = Path(__file__).with_name("gpu")
 _STRUCTS = KERNELS / "layout.cuh"
 
 THREADS = 1024
-LONGEST_ARGUMENT_QUERY = 960  # floats
+LONGEST_ARGUMENT_QUERY = 944  # floats
 MOST_SORTED_NEIGHBOURS = 16 * 2 * THREADS  # the pages that the kernel merges, and their length
 
 ROW_BITS = 30

@@ -45,6 +45,7 @@ class Metadata:
     def __init__(self, room: int, contents: Contents) -> None:
         memories, rows = contents.memories, contents.rows
         self.room, self.next_id, self.newest = room, contents.next_id, contents.newest
+        self.heaviest = float(memories["importance"].max(initial=0))  # No importance is greater.
         self.rows = np.zeros(room, ROW)
         self.rows["modality"] = VACANT
         self.rows[rows] = memories
@@ -112,7 +113,7 @@ class Metadata:
         else:
             self.extent += 1
         self.next_id += 1
-        self.newest = max(self.newest, timestamp)
+        self.newest, self.heaviest = max(self.newest, timestamp), max(self.heaviest, importance)
         code, tag = NO_EPISODE, id_ << ROW_BITS | row
         if label is not None:
             code = self.codes[label] if label in self.codes else self._new_code(label)
@@ -146,6 +147,7 @@ class Metadata:
         self.links.clear(row)
 
     def set_importances(self, rows: np.ndarray, importances: np.ndarray) -> None:
+        self.heaviest = float(importances.max(initial=self.heaviest))
         self._set("importance", rows, importances)
 
     def set_timestamps(self, rows: np.ndarray, timestamps: np.ndarray) -> None:

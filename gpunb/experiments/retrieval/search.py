@@ -16,6 +16,7 @@ from gpunb.experiments.retrieval.metadata import Metadata
 
 STAGES = ("similarity", "rerank", "top-K", "BFS")
 LOG_OWN_FACTOR = math.log(0.8)
+_FLOAT64 = np.dtype(np.float64)
 _SEVERAL = (list, tuple, range, np.ndarray, pd.Series, pd.Index, Set)
 
 
@@ -102,7 +103,7 @@ def make_request(
     if since > until:
         raise InputError("since is later than until. Swap them.")
     latest = now if now < metadata.newest else metadata.newest
-    return Request(
+    fields = (
         vector,
         inverse_norm,
         k if k < size else size,
@@ -120,6 +121,7 @@ def make_request(
         until,
         listed,
     )
+    return tuple.__new__(Request, fields)  # in half the time of Request(...)
 
 
 def _rows_in_scope(metadata: Metadata, among: Any, episodes: Any) -> np.ndarray:
@@ -166,7 +168,8 @@ def pack_request(
         buffer, 0,
         now, decay, weight, hop, LOG_OWN_FACTOR, since, until, listed,
         first, norm, size, mask, episode, weighs,
-        hops, min(k - offset, THREADS), offset, all_hops > 0 or k > THREADS, exceeds_l2, stamp,
+        hops, k - offset if k - offset < THREADS else THREADS, offset,
+        all_hops > 0 or k > THREADS, exceeds_l2, stamp,
     )  # fmt: skip
 
 
@@ -211,7 +214,7 @@ class Ranking:
     @property
     def scores(self) -> np.ndarray:
         """The float64 scores, highest first."""
-        return self._table[SCORES, : self._count].view(np.float64)
+        return self._table[SCORES, : self._count].view(_FLOAT64)
 
     @property
     def hops(self) -> np.ndarray:
@@ -302,6 +305,38 @@ class Hits(Ranking):
         """
         limit = len(self) if limit is None else whole_number("limit", limit, 1)
         return Ranking(sorted_table(self._table), min(limit, self._table.shape[1]))
+
+
+class HitsInBatch(Hits):
+    """Those of one query. It makes no array of its own, which would take as long as its search."""
+
+    __slots__ = ("_batch", "_place")
+    _nanoseconds = None
+
+    def __init__(self, batch: tuple[np.ndarray, list[int]], place: int) -> None:
+        self._batch = batch  # each query's table, and its number of matches
+        self._place = place
+
+    @property
+    def _count(self) -> int:  # type: ignore[override]
+        return self._batch[1][self._place]
+
+    @property
+    def _table(self) -> np.ndarray:  # type: ignore[override]
+        return self._batch[0][self._place, :, : self._count]
+
+    @property
+    def ids(self) -> np.ndarray:
+        """The ids that `MemoryIndex.add` gave."""
+        return self._batch[0][self._place, IDS, : self._count]
+
+    @property
+    def scores(self) -> np.ndarray:
+        """The float64 scores, highest first."""
+        return self._batch[0][self._place, SCORES, : self._count].view(_FLOAT64)
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Hits, (self._table, self._count)
 
 
 def no_hits() -> Hits:

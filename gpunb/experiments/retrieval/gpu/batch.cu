@@ -17,19 +17,22 @@
 constexpr int MOST_QUERIES = 256;  // and the threads of a block that multiplies
 constexpr int TILE = 64;           // rows that such a block takes at a time: a word of marks
 constexpr int QUERY_TILES = 4, ROW_TILES = TILE / 8;  // of 8 x 8, in a warp
+constexpr int STAGED_PIECES = 24;  // of each of its rows, in shared memory at once
 // Scores here are float32. Below this, where weights may have underflowed, a bar proves nothing.
 constexpr float LOWEST_BAR = 1e-30f;
 
 struct Batch {
-  const float* queries;  // [query * WIDTH + i]
-  const float* inverse_norms;
+  const float4* given;         // in host memory
+  const float* inverse_norms;  // in host memory
+  i64* tables;                 // in host memory: [(query * COLUMNS + column) * k + position]
+  int* matches;                // in host memory
+  float4* queries;             // [query * QUADS + i]
   int4* codes;
   Rounding* roundings;  // of the queries at unit length
   float* maxima;        // [query * groups + group]: the best lower bound in a group of rows
   float* bars;
   u64* marks;    // [query * tiles + tile]
-  i64* tables;   // in host memory: [(query * COLUMNS + column) * k + position]
-  int* matches;  // in host memory
+  int first;     // that `encode_queries` takes
   int count;
   int groups;
   int stride;  // between the tiles of the sample
@@ -40,14 +43,18 @@ struct __align__(16) Weighted {
   bool qualifies;
 };
 
-// A warp for each query.
+// A warp for each query, which it also brings to the card.
 extern "C" __global__ void encode_queries(const __grid_constant__ Memory memory,
                                           const __grid_constant__ Request request,
                                           const __grid_constant__ Batch batch) {
-  const int query = blockIdx.x;
-  Rounding& rounding = batch.roundings[query];
-  encode_vector(batch.queries + query * WIDTH, batch.codes + query * PIECES, &rounding);
+  const int query = batch.first + blockIdx.x;
   const float factor = batch.inverse_norms[query];
+  float4* vector = batch.queries + query * QUADS;
+#pragma unroll 8
+  for (int i = threadIdx.x; i < QUADS; i += 32) vector[i] = __ldg(batch.given + query * QUADS + i);
+  __syncwarp();
+  Rounding& rounding = batch.roundings[query];
+  encode_vector((const float*)vector, batch.codes + query * PIECES, &rounding);
   if (threadIdx.x == 0) rounding = {rounding.scale * factor, rounding.error * factor};
 }
 
@@ -89,27 +96,40 @@ __device__ __forceinline__ Weighted weighted(int row, const Memory& memory, cons
 
 // Leaves sums[q][r][j] for query `first_query + 8 q + lane / 4` and row `first_row + 8 r +
 // 2 (lane % 4) + j`. A lane loads 16 adjacent bytes where the instruction expects scattered ones;
-// both sides are permuted alike, so the sums are the same.
+// both sides are permuted alike, so the sums are the same. Every thread of the block must call it.
 __device__ __forceinline__ void multiply(const Memory& memory, const Request& request,
                                          const Batch& batch, int first_query, int first_row,
                                          int (&sums)[QUERY_TILES][ROW_TILES][2]) {
+  __shared__ int4 staged[TILE][STAGED_PIECES + 4];  // The padding spreads rows over the banks.
   const int line = threadIdx.x % 32 / 4, part = threadIdx.x % 4;
   const int4* queries = batch.codes + (first_query + line) * PIECES + part;
-  const int4* rows = memory.codes + (i64)first_row * PIECES + part;
+  const int4* rows = memory.codes + (i64)first_row * PIECES;
   const int last = request.count - 1 - first_row;
 #pragma unroll 1
-  for (int piece = 0; piece < PIECES; piece += 4) {
-    int4 a[QUERY_TILES];
+  for (int first = 0; first < PIECES; first += STAGED_PIECES) {
+    __syncthreads();
 #pragma unroll
-    for (int q = 0; q < QUERY_TILES; ++q) a[q] = __ldg(queries + 8 * q * PIECES + piece);
+    for (int step = 0; step < TILE * STAGED_PIECES / MOST_QUERIES; ++step) {
+      const int i = step * MOST_QUERIES + threadIdx.x, row = i / STAGED_PIECES;
+      const int piece = min(first + i % STAGED_PIECES, PIECES - 1);
+      staged[row][i % STAGED_PIECES] = load<true>(rows + min(row, last) * PIECES + piece);
+    }
+    __syncthreads();
+    if (first_query >= batch.count) continue;
+#pragma unroll 2
+    for (int piece = 0; piece < min(STAGED_PIECES, PIECES - first); piece += 4) {
+      int4 a[QUERY_TILES];
 #pragma unroll
-    for (int r = 0; r < ROW_TILES; ++r) {
-      const int4 b = __ldg(rows + min(8 * r + line, last) * PIECES + piece);
+      for (int q = 0; q < QUERY_TILES; ++q) a[q] = __ldg(queries + 8 * q * PIECES + first + piece);
 #pragma unroll
-      for (int q = 0; q < QUERY_TILES; q += 2) {
-        const int4 c = a[q], d = a[q + 1];
-        multiply_add(sums[q][r], sums[q + 1][r], {c.x, c.y}, {d.x, d.y}, {b.x, b.y});
-        multiply_add(sums[q][r], sums[q + 1][r], {c.z, c.w}, {d.z, d.w}, {b.z, b.w});
+      for (int r = 0; r < ROW_TILES; ++r) {
+        const int4 b = staged[8 * r + line][piece + part];
+#pragma unroll
+        for (int q = 0; q < QUERY_TILES; q += 2) {
+          const int4 c = a[q], d = a[q + 1];
+          multiply_add(sums[q][r], sums[q + 1][r], {c.x, c.y}, {d.x, d.y}, {b.x, b.y});
+          multiply_add(sums[q][r], sums[q + 1][r], {c.z, c.w}, {d.z, d.w}, {b.z, b.w});
+        }
       }
     }
   }
@@ -142,8 +162,7 @@ __device__ __forceinline__ void bound_scores(const Memory& memory, const Request
       if (threadIdx.x % 32 == 0) qualifying[threadIdx.x / 32] = passing;
     }
     int sums[QUERY_TILES][ROW_TILES][2] = {};
-    if (first_query < batch.count) multiply(memory, request, batch, first_query, tile * TILE, sums);
-    __syncthreads();
+    multiply(memory, request, batch, first_query, tile * TILE, sums);
     if (first_query >= batch.count) continue;
 #pragma unroll
     for (int q = 0; q < QUERY_TILES; ++q) {
@@ -188,7 +207,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   Selector best(pile, request.k);
   const int group = threadIdx.x;
   const float maximum = group < batch.groups ? batch.maxima[blockIdx.x * batch.groups + group] : 0;
-  best.offer({maximum > 0 ? __float_as_uint(maximum) : 0, (u64)group});
+  best.offer_first({maximum > 0 ? __float_as_uint(maximum) : 0, (u64)group});
   if (threadIdx.x == 0) batch.bars[blockIdx.x] = __uint_as_float(best.floor.key);
 }
 
@@ -207,14 +226,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   if (threadIdx.x == 0) list.next = 0;
   Selector best(pile, request.k);
   const int query = blockIdx.x, tiles = (request.count + TILE - 1) / TILE;
-  const float4* vector = (const float4*)batch.queries + query * QUADS;
+  const float4* vector = batch.queries + query * QUADS;
   const float inverse_norm = batch.inverse_norms[query];
   const auto marks_of = [&](int tile) {
     return tile < tiles ? batch.marks[(i64)query * tiles + tile] : 0;
   };
   int tile = threadIdx.x;
   u64 marks = marks_of(tile);
-  for (bool has_more = true; has_more;) {
+  for (bool has_more = true, is_first = true; has_more; is_first = false) {
     while (tile < tiles) {
       if (!marks) {
         marks = marks_of(tile += THREADS);
@@ -232,7 +251,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     __syncthreads();
     if (threadIdx.x == 0) list.next = 0;
     const u64 key = threadIdx.x < count ? key_of(list.cosines[threadIdx.x], facts, request) : 0;
-    best.offer({key, facts.tag});
+    if (is_first) best.offer_first({key, facts.tag});
+    else best.offer({key, facts.tag});
   }
   best.settle();
   if (threadIdx.x < best.count)

@@ -13,8 +13,8 @@ from gpunb.device import Device
 from gpunb.experiments.retrieval import layout
 from gpunb.experiments.retrieval.layout import THREADS
 
-# About 100 µs of watching for a stamp. A longer wait is the driver's, without the GIL.
-_POLLS = range(4000)
+# About 400 µs of watching for a stamp. A longer wait is the driver's, without the GIL.
+_POLLS = range(12_000)
 MOST_STAMPS = 2**30
 _LEAST_SIFTED_DIM = 256
 _SIFTED_MULTIPLE_OF_L2 = 2
@@ -24,7 +24,7 @@ class Arguments:
     """The buffers that hold a kernel's arguments."""
 
     def __init__(self, *buffers: bytearray | memoryview) -> None:
-        self._buffers = buffers
+        self.buffers = buffers
         self._addresses = np.array([address_of(buffer) for buffer in buffers], np.uint64)
         self.address: int = self._addresses.ctypes.data
 

@@ -17,20 +17,24 @@ __device__ __forceinline__ bool publish(const Memory& memory, Selector& best) {
   __syncthreads();
   bool last = false;
   if (threadIdx.x == 0) {
-    __threadfence();
-    // The counter wraps to zero, ready for the next launch.
-    last = atomicInc(&memory.counters->finished_blocks, gridDim.x - 1) == gridDim.x - 1;
-    __threadfence();
+    // An atomicInc between two fences, but cheaper. It wraps to zero, ready for the next launch.
+    unsigned earlier;
+    asm volatile("atom.acq_rel.gpu.inc.u32 %0, [%1], %2;"
+                 : "=r"(earlier)
+                 : "l"(&memory.counters->finished_blocks), "r"(gridDim.x - 1)
+                 : "memory");
+    last = earlier == gridDim.x - 1;
   }
   return __syncthreads_or(last);
 }
 
-// Reads the shortlists a few ranks at a time. Their heads alone set a high floor, and when a
-// whole rank is refused, so would every later one be.
+// Reads the shortlists a few ranks at a time. When a whole rank is refused, so would every later
+// one be.
 template <typename Sharpen>
 __device__ __forceinline__ void merge(const Memory& memory, const Request& request, Pile& pile,
                                       Sharpen sharpen) {
   const int earlier_matches = request.offset ? memory.counters->matches : 0;
+  const u64 started = time_of_start(memory);
   Selector best(pile, request.k);
   const int ranks = THREADS / gridDim.x;  // at least 2
   for (int first = 0; first < request.k; first += ranks) {
@@ -38,8 +42,7 @@ __device__ __forceinline__ void merge(const Memory& memory, const Request& reque
     Item item{0, 0};
     if (rank < min(first + ranks, request.k))
       item = load_fresh(memory.shortlists + first * gridDim.x + threadIdx.x);
-    if (first == 0) best.offer(rank == 0 ? item : Item{0, 0});
-    const bool accepted = best.offer(rank == 0 ? Item{0, 0} : item);
+    const bool accepted = first == 0 ? best.offer_first(item) : best.offer(item);
     if (!__syncthreads_or(accepted && rank == first + ranks - 1)) break;
   }
   best.settle();
@@ -54,5 +57,5 @@ __device__ __forceinline__ void merge(const Memory& memory, const Request& reque
     memory.header[MATCHES] = matches;
   }
   if (request.hops) walk_from(matches, memory, request, pile, sharpen);
-  announce(memory, request);
+  announce(memory, request, started);
 }

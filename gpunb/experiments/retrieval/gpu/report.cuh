@@ -20,10 +20,15 @@ __device__ __forceinline__ void note_start(const Memory& memory) {
   if (blockIdx.x == 0 && threadIdx.x == 0) memory.counters->started = nanoseconds();
 }
 
+// Read it well before it is announced, so that nothing waits for it.
+__device__ __forceinline__ u64 time_of_start(const Memory& memory) {
+  return threadIdx.x == 0 ? __ldcg(&memory.counters->started) : 0;
+}
+
 // The stamp becomes visible only after everything that this block has reported.
-__device__ __forceinline__ void announce(const Memory& memory, const Request& request) {
+__device__ __forceinline__ void announce(const Memory& memory, const Request& request,
+                                         u64 started) {
   if (!request.stamp) return;
-  const u64 started = threadIdx.x == 0 ? __ldcg(&memory.counters->started) : 0;
   __syncthreads();
   if (threadIdx.x == 0) {
     memory.header[NANOSECONDS] = nanoseconds() - started;

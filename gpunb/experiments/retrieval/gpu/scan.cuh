@@ -5,7 +5,7 @@
 #include "layout.cuh"
 
 // Arguments are limited to 4 KiB in all.
-constexpr bool QUERY_IS_ARGUMENT = QUADS <= 240;
+constexpr bool QUERY_IS_ARGUMENT = QUADS <= 236;
 constexpr int ARGUMENT_QUADS = QUERY_IS_ARGUMENT ? QUADS : 1;
 // Threads that share a vector: few enough that each has four loads in flight.
 constexpr int LANES = QUADS >= 128 ? 32 : QUADS >= 64 ? 16 : QUADS >= 32 ? 8 : QUADS >= 16 ? 4 : 1;
@@ -31,7 +31,10 @@ __device__ __forceinline__ Range places_of_block(const Request& request) {
 __device__ __forceinline__ const float4* stage_query(const Memory& memory, const Query& argument) {
   if (!QUERY_IS_ARGUMENT) return memory.query;
   __shared__ float4 staged[ARGUMENT_QUADS];
-  if (threadIdx.x < 4 * QUADS) ((float*)staged)[threadIdx.x] = argument.values[threadIdx.x];
+  // Hidden from the compiler, whose loads from constant memory would serve one lane at a time.
+  const float* values = argument.values;
+  asm("" : "+l"(values));
+  if (threadIdx.x < 4 * QUADS) ((float*)staged)[threadIdx.x] = values[threadIdx.x];
   return staged;
 }
 

@@ -40,14 +40,13 @@ __device__ __forceinline__ void screen(const Memory& memory, const Request& requ
   __shared__ Pile pile;
   __shared__ Contenders list;
   __shared__ CoarseQuery coarse;
-  __shared__ Maxima maxima;
   const float4* query = stage_query(memory, argument);
   stage_coarse(query, request.inverse_norm, coarse);
   if (threadIdx.x == 0) list.next = 0;
   Selector best(pile, request.k);
   Request scope = request;
   Range range = places_of_block(request);
-  const unsigned bar = SIFTED ? list_survivors(memory, maxima, scope, range) : 0;
+  const unsigned bar = SIFTED ? list_survivors(memory, pile.maxima, scope, range) : 0;
   int unscreened = 0;
   for (int first = range.begin; first < range.end; first += THREADS) {
     const int count = min(THREADS, range.end - first);
@@ -59,7 +58,7 @@ __device__ __forceinline__ void screen(const Memory& memory, const Request& requ
       if (request.exceeds_l2) dot_codes<true>(memory, scope, coarse, first, count, list.cosines);
       else dot_codes<false>(memory, scope, coarse, first, count, list.cosines);
     }
-    maxima.clear();
+    pile.maxima.clear();
     __syncthreads();
 
     const Row facts = memory.rows[row];
@@ -70,7 +69,7 @@ __device__ __forceinline__ void screen(const Memory& memory, const Request& requ
     bool contends = beats({upper, facts.tag}, best.floor) & (shortened(upper) >= bar);
     if (__syncthreads_count(contends) > THREADS / LANES) {
       const unsigned lower = contends ? shortened(key_of(cosine.low, facts, request)) : 0;
-      contends &= shortened(upper) >= reached_by(request.k, lower, maxima);
+      contends &= shortened(upper) >= reached_by(request.k, lower, pile.maxima);
     }
 
     const Rescored exact = rescore(memory, query, request.inverse_norm, list, contends, row);

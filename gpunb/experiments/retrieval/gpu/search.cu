@@ -34,7 +34,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       item = {key_of(cosines[threadIdx.x], facts, request), facts.tag};
       if (request.keep_keys) memory.keys[row] = item.key;
     }
-    best.offer(item);
+    if (first == range.begin && count > 32) best.offer_first(item);
+    else best.offer(item);
   }
   if (publish(memory, best)) merge(memory, request, pile, KeysAreExact());
 }
@@ -86,5 +87,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     walk(const __grid_constant__ Memory memory, const __grid_constant__ Request request) {
   __shared__ Pile pile;
   walk_from(memory.counters->matches, memory, request, pile, KeysAreExact());
-  announce(memory, request);
+  announce(memory, request, time_of_start(memory));
 }

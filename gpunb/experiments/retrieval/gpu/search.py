@@ -2,6 +2,8 @@
 
 import functools
 import itertools
+import math
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -23,7 +25,14 @@ from gpunb.experiments.retrieval.gpu.launcher import (
 )
 from gpunb.experiments.retrieval.gpu.store import GpuStore
 from gpunb.experiments.retrieval.layout import THREADS
-from gpunb.experiments.retrieval.search import Hits, Request, one_by_one, pack_request, sorted_table
+from gpunb.experiments.retrieval.search import (
+    Hits,
+    HitsInBatch,
+    Request,
+    one_by_one,
+    pack_request,
+    sorted_table,
+)
 from gpunb.experiments.retrieval.store import ON_HOST
 from gpunb.timing.gpu import GpuTimer
 
@@ -41,6 +50,7 @@ _BATCH = struct_packer("Batch", layout.KERNELS / "batch.cu")
 _LEAST_QUERIES, _MOST_QUERIES = 8, 256
 _MOST_BATCH_MATCHES = 256
 _TILE = 64
+_QUERIES_PER_UPLOAD = 128  # The card reads these while the host stages the next.
 _GROUPS_PER_BLOCK = 4
 # A smaller sample sets a lower bar, and more rows are then read in float32.
 _SAMPLED_ROWS_PER_MATCH, _LONGEST_STRIDE = 25_000, 4
@@ -70,6 +80,8 @@ class GpuSearch:
         self._padded_query = mapped_zeros(store.width, np.float32)
         self._query = self._padded_query[: store.dim]
         self._arguments = Arguments(self._launcher.memory, self._request, self._padded_query.data)
+        self._log_heaviest = bytearray(4)
+        self._sift_arguments = Arguments(*self._arguments.buffers, self._log_heaviest)
         self._uploads_query = store.width > layout.LONGEST_ARGUMENT_QUERY
         self._device_query = cupy.zeros(store.width, np.float32)
         self._listed, self._listed_from, self._listed_at = zero_bytes(0), np.empty(0), 0
@@ -142,7 +154,7 @@ class GpuSearch:
         return stages
 
     def _run(self, launch: Callable[[Request], None], request: Request) -> Hits:
-        self._query[:] = request.query
+        self._query[...] = request.query
         if self._uploads_query:
             with self._store.device.use():
                 self._device_query.set(self._padded_query, self._launcher.stream)
@@ -154,8 +166,14 @@ class GpuSearch:
                 self._make_table(2 * needed)
             self._stamp = self._stamp % MOST_STAMPS + 1
             launch(request)
+            # While the card works, make the result that a search without hops usually has.
+            best = self._table[:, : request.k]
+            hits = Hits(np.empty(best.shape, np.int64), request.k)
             self._launcher.wait_for(self._stamp, header)
             matches = header[layout.MATCHES]
+            if matches == request.k and not request.hops:
+                hits._table[...], hits._nanoseconds = best, header[layout.NANOSECONDS]
+                return hits
             needed = matches + header[layout.RELATED] if request.hops else matches
             if needed <= self._table_rows:
                 break
@@ -178,8 +196,11 @@ class GpuSearch:
         self._launch(self._screened, request, 0, True)
 
     def _launch_sifted(self, request: Request) -> None:
-        self._launch(self._sift, request, 0, True)
-        self._launch(self._sifted, request, 0, True)
+        heaviest = self._store.metadata.heaviest if request.weighs_importance else 1
+        struct.pack_into("f", self._log_heaviest, 0, math.log(heaviest or 1))
+        pack_request(self._request, request, 0, request.hops, True, self._stamp)
+        self._launcher.launch(self._sift, self._most_blocks, THREADS, self._sift_arguments)
+        self._launcher.launch(self._sifted, self._most_blocks, THREADS, self._arguments)
 
     def _scan(self, request: Request, kernel: Any = None, finish: bool = True) -> None:
         """A launch finds up to THREADS matches. Later pages select from the keys it stored."""
@@ -202,10 +223,9 @@ class GpuSearch:
             self._stamp * finish,
             self._listed_at,
         )
-        blocks = min(self._most_blocks, -(-size // _LEAST_ROWS_PER_BLOCK))
-        self._launcher.launch(
-            kernel, 1 if kernel is self._walk else blocks, THREADS, self._arguments
-        )
+        blocks = 1 if kernel is self._walk else -(-size // _LEAST_ROWS_PER_BLOCK)
+        most = self._most_blocks
+        self._launcher.launch(kernel, blocks if blocks < most else most, THREADS, self._arguments)
 
     def _make_table(self, rows: int) -> None:
         self._launcher.finish()  # An interrupted search may still be writing to the old one.
@@ -234,61 +254,62 @@ class BatchSearch:
         self._store, self._launcher = store, store.launcher
         self._launcher.finish_before_freeing(self)
         names = ("encode_queries", "lower_bounds", "set_bars", "mark", "finish")
-        self._kernels = self._launcher.kernels("batch.cu", *names)
+        self._encode, *self._kernels = self._launcher.kernels("batch.cu", *names)
         self._request, self._batch = bytearray(layout.REQUEST.size), bytearray(_BATCH.size)
         self._arguments = Arguments(self._launcher.memory, self._request, self._batch)
         with store.device.use():
-            self._staged = mapped_zeros(_MOST_QUERIES * store.width, np.float32)
+            staged = mapped_zeros(_MOST_QUERIES * store.width, np.float32)
             self._inverse_norms = mapped_zeros(_MOST_QUERIES, np.float32)
             self._tables = mapped_zeros(
                 _MOST_QUERIES * len(layout.COLUMNS) * _MOST_BATCH_MATCHES, np.int64
             )
             self._matches = mapped_zeros(_MOST_QUERIES, np.int32)
-            self._queries = cupy.zeros(self._staged.shape, np.float32)
-            # For each query: its codes, their rounding, the groups' maxima, and its bar.
-            sizes = (store.code_width, layout.ROUNDING_BYTES, 4 * THREADS, 4)
+            # For each query: its values, codes, their rounding, the groups' maxima, and its bar.
+            sizes = (4 * store.width, store.code_width, layout.ROUNDING_BYTES, 4 * THREADS, 4)
             self._scratch = [zero_bytes(_MOST_QUERIES * size) for size in sizes]
             self._marks = zero_bytes(0)
+        self._staged = staged.reshape(_MOST_QUERIES, -1)[:, : store.dim]
+        on_host = (staged, self._inverse_norms, self._tables, self._matches)
+        self._addresses = [a.ctypes.data for a in on_host] + [a.data.ptr for a in self._scratch]
+        self._is_running = False
 
     def search(self, request: Request, queries: np.ndarray, norms: np.ndarray) -> list[Hits]:
-        pack_request(self._request, request, offset=0, hops=0, exceeds_l2=False, stamp=0)
-        hits: list[Hits] = []
-        with self._store.device.use():
-            self._launcher.finish()  # An interrupted batch may still be using the buffers.
-            marks_bytes = _MOST_QUERIES * 8 * -(-self._store.room // _TILE)
-            if len(self._marks) < marks_bytes:
+        if self._is_running:  # An interrupted batch may still be using the buffers.
+            self._launcher.finish()
+        marks_bytes = _MOST_QUERIES * 8 * -(-self._store.room // _TILE)
+        if len(self._marks) < marks_bytes:
+            with self._store.device.use():
                 self._marks = zero_bytes(marks_bytes)
                 cupy.cuda.get_current_stream().synchronize()
-            for first in range(0, len(queries), _MOST_QUERIES):
-                part = slice(first, first + _MOST_QUERIES)
-                hits += self._search_part(queries[part], norms[part], request.k, request.size)
+        pack_request(self._request, request, offset=0, hops=0, exceeds_l2=False, stamp=0)
+        hits: list[Hits] = []
+        for first in range(0, len(queries), _MOST_QUERIES):
+            part = slice(first, first + _MOST_QUERIES)
+            hits += self._search_part(queries[part], norms[part], request.k, request.size)
         return hits
 
     def _search_part(self, queries: np.ndarray, norms: np.ndarray, k: int, size: int) -> list[Hits]:
-        count, dim = queries.shape
-        staged = self._staged[: count * self._store.width]
-        staged.reshape(count, -1)[:, :dim] = queries
-        self._inverse_norms[:count] = norms
-        self._queries[: len(staged)].set(staged, self._launcher.stream)
+        count, launch = len(queries), self._launcher.launch
         blocks = min(-(-size // _TILE), THREADS // _GROUPS_PER_BLOCK)
         longest = 1 if self._store.rows == ON_HOST else _LONGEST_STRIDE
         stride = min(max(size // (k * _SAMPLED_ROWS_PER_MATCH), 1), longest)
-        _BATCH.pack_into(
-            self._batch, 0,
-            self._queries.data.ptr, self._inverse_norms.ctypes.data,
-            *(array.data.ptr for array in (*self._scratch, self._marks)),
-            self._tables.ctypes.data, self._matches.ctypes.data,
-            count, _GROUPS_PER_BLOCK * blocks, stride,
-        )  # fmt: skip
+        self._is_running = True
+        self._inverse_norms[:count] = norms
+        for first in range(0, count, _QUERIES_PER_UPLOAD):
+            part = queries[first : first + _QUERIES_PER_UPLOAD]
+            self._staged[first : first + len(part)] = part
+            _BATCH.pack_into(
+                self._batch, 0, *self._addresses, self._marks.data.ptr,
+                first, count, _GROUPS_PER_BLOCK * blocks, stride,
+            )  # fmt: skip
+            launch(self._encode, len(part), 32, self._arguments)
         by_tile, by_query = (blocks, _MOST_QUERIES), (count, THREADS)
-        shapes = ((count, 32), by_tile, by_query, by_tile, by_query)
-        for kernel, shape in zip(self._kernels, shapes, strict=True):
-            self._launcher.launch(kernel, *shape, self._arguments)
-        tables = np.empty((count, len(layout.COLUMNS), k), np.int64)
-        hits = list(map(Hits, tables, itertools.repeat(k)))  # while the card works
+        for kernel, shape in zip(self._kernels, (by_tile, by_query) * 2, strict=True):
+            launch(kernel, *shape, self._arguments)
+        tables, matches = np.empty((count, len(layout.COLUMNS), k), np.int64), list[int]()
+        hits = list[Hits](map(HitsInBatch, itertools.repeat((tables, matches)), range(count)))
         self._launcher.finish()
+        self._is_running = False
         tables.ravel()[:] = self._tables[: tables.size]
-        matches = self._matches[:count].tolist()
-        if matches.count(k) == count:
-            return hits
-        return [Hits(table[:, :n], n) for table, n in zip(tables, matches, strict=True)]
+        matches += self._matches[:count].tolist()
+        return hits

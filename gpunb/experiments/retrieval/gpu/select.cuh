@@ -1,8 +1,9 @@
-// Exact top-K within one block. Every thread of the block must make each call.
+// Exact top-K within one block of THREADS. Every thread of the block must make each call.
 
 #pragma once
 
 #include "layout.cuh"
+#include "score.cuh"
 
 constexpr int ITEMS_PER_THREAD = 2;
 constexpr int CAPACITY = ITEMS_PER_THREAD * THREADS;  // room for K <= THREADS plus one offer each
@@ -26,6 +27,16 @@ __device__ __forceinline__ int count_better(const Item* sorted, int length, cons
     else length = middle;
   }
   return low;
+}
+
+// A warp for each item, whose rank is the number of lanes that hold a better one.
+__device__ __forceinline__ void sort_few(Item* items, int count) {
+  const int lane = threadIdx.x % 32, home = threadIdx.x / 32;
+  const Item mine = items[home], other = items[lane];
+  const int rank = __popc(__ballot_sync(~0u, lane < count && beats(other, mine)));
+  __syncthreads();
+  if (lane == 0 && home < count) items[rank] = mine;
+  __syncthreads();
 }
 
 // Leaves the best `keep` of `count` distinct items at the front, in order.
@@ -84,7 +95,11 @@ __device__ __forceinline__ unsigned reached_by(int k, unsigned value, Maxima& ma
   const int groups = k <= 16 ? 32 : k <= 32 ? 64 : k <= 64 ? 128 : MOST_GROUPS;
   if (value) atomicMax(&maxima.of_group[threadIdx.x & (groups - 1)], value);
   __syncthreads();
-  if (threadIdx.x < groups) {
+  if (groups == 32) {  // As in `sort_few`.
+    const unsigned own = maxima.of_group[threadIdx.x / 32], other = maxima.of_group[threadIdx.x % 32];
+    if (__popc(__ballot_sync(~0u, other >= own)) >= k && threadIdx.x % 32 == 0)
+      atomicMax(&maxima.kth, own);
+  } else if (threadIdx.x < groups) {
     const unsigned own = maxima.of_group[threadIdx.x];
     int reaching = 0;
 #pragma unroll 32
@@ -97,6 +112,7 @@ __device__ __forceinline__ unsigned reached_by(int k, unsigned value, Maxima& ma
 
 struct Pile {
   Item items[CAPACITY];
+  Maxima maxima;
   int next;
 };
 
@@ -110,7 +126,14 @@ struct Selector {
 
   __device__ Selector(Pile& pile, int k) : pile(pile), k(k), count(0), sorted(true), floor{0, 0} {
     if (threadIdx.x == 0) pile.next = 0;
+    pile.maxima.clear();
     __syncthreads();
+  }
+
+  // The first offer may be this one, which drops most of what a sort would.
+  __device__ bool offer_first(const Item& item) {
+    const unsigned key = shortened(item.key);
+    return offer(key >= reached_by(k, key, pile.maxima) ? item : Item{0, 0});
   }
 
   __device__ bool offer(const Item& item) {
@@ -127,7 +150,8 @@ struct Selector {
   __device__ void settle() {
     if (sorted) return;
     if (threadIdx.x == 0) pile.next = min(count, k);
-    sort_best(pile.items, count, k);
+    if (count <= 32) sort_few(pile.items, count);
+    else sort_best(pile.items, count, k);
     count = min(count, k);
     sorted = true;
     if (count == k) floor = pile.items[k - 1];

@@ -3,6 +3,8 @@
 // Five bits bound a cosine too loosely to set a bar by lower bounds. So `sift` stores every row's
 // upper bound, and each block scores its few most promising rows exactly: the nominees. K of them
 // reach the K-th nominee's score, so only rows whose bound reaches it too survive into `sifted`.
+//
+// A row's attributes are read only if its cosine looks good. Others count as the heaviest would.
 
 #pragma once
 
@@ -34,8 +36,12 @@ __device__ __forceinline__ SplitQuery split_query(const Memory& memory, const fl
   return {along, sqrtf(block_sum(squares, sums[1])), steps};
 }
 
+struct Estimate {
+  float likely, highest;
+};
+
 // Of this lane's row in the tile.
-__device__ __forceinline__ float highest_cosine(const Tile& tile, const SplitQuery& query) {
+__device__ __forceinline__ Estimate estimate_cosine(const Tile& tile, const SplitQuery& query) {
   const int lane = threadIdx.x % 32;
   const Remainder remainder = tile.remainders[lane];
   int left = 0, right = 0;
@@ -59,11 +65,17 @@ __device__ __forceinline__ float highest_cosine(const Tile& tile, const SplitQue
   const float rest = (left + right) * (1 / (8 * QUERY_STEPS)) * scale;
   // The slack is doubled since, in float32, neither rest is quite at right angles to the centre.
   const float doubt = error * query.length + (1 + error) * query_error() + 2 * ROUNDING_SLACK;
-  return fminf(remainder.along * query.along + rest + doubt, 1);
+  const float likely = remainder.along * query.along + rest;
+  return {likely, fminf(likely + doubt, 1)};
 }
 
 __device__ __forceinline__ unsigned* upper_bounds(const Memory& memory) {
   return (unsigned*)memory.cosines;  // as shortened keys
+}
+
+// Of a word that other warps are raising.
+__device__ __forceinline__ unsigned read_by_warp(unsigned& word) {
+  return __shfl_sync(~0u, threadIdx.x % 32 == 0 ? atomicMax(&word, 0) : 0, 0);
 }
 
 // The threads form groups, each of which nominates the most promising of its rows.
@@ -91,8 +103,10 @@ __device__ __forceinline__ void nominate(const Memory& memory, const Request& re
 // each other, or are all recent, yields many nominees.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     sift(const __grid_constant__ Memory memory, const __grid_constant__ Request request,
-         const __grid_constant__ Query argument) {
+         const __grid_constant__ Query argument, float log_heaviest) {
+  __shared__ unsigned likely_best;  // of this block's rows so far
   note_start(memory);
+  if (threadIdx.x == 0) likely_best = 0;
   if (blockIdx.x == 0 && threadIdx.x == 0) memory.counters->survivors = 0;
   const float4* query = stage_query(memory, argument);
   const SplitQuery split = split_query(memory, query, request.inverse_norm);
@@ -103,17 +117,27 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     // Searches go forwards and backwards by turns, so each begins with what the last left in L2.
     const int tile = request.stamp % 2 ? turn : tiles - 1 - turn;
     const int row = 32 * tile + threadIdx.x % 32;
-    const Row facts = memory.rows[min(row, request.count - 1)];
-    const u64 key = key_of(highest_cosine(memory.tiles[tile], split), facts, request);
+    const Estimate cosine = estimate_cosine(memory.tiles[tile], split);
+    const unsigned worth_reading = request.keep_keys ? 0 : read_by_warp(likely_best);
     if (row >= request.count) continue;
-    if (request.keep_keys) memory.keys[row] = key;
-    const unsigned upper = upper_bounds(memory)[row] = shortened(key);
-    if (upper > best) best = upper, best_row = row;
+    // The margin covers float32's logarithm and sum.
+    const float log_highest = __logf(fmaxf(cosine.highest, 1e-6f));
+    unsigned upper = shortened(key_of_log(log_highest + log_heaviest + 1e-3f));
+    if (upper >= worth_reading) {
+      const u64 key = key_of(cosine.highest, memory.rows[row], request);
+      if (request.keep_keys) memory.keys[row] = key;
+      upper = shortened(key);
+      if (upper > best) best = upper, best_row = row;
+      if (upper > worth_reading && cosine.likely > 0)
+        atomicMax(&likely_best, shortened(scaled(key, __logf(cosine.likely) - log_highest)));
+    }
+    upper_bounds(memory)[row] = upper;
   }
   nominate(memory, request, query, best, best_row);
 }
 
-// Narrows a block's `scope` and `range` to a list of its survivors. Returns the bar.
+// Narrows a block's `scope` and `range` to a list of its survivors, and returns the bar.
+// `maxima` must be clear.
 __device__ __forceinline__ unsigned list_survivors(const Memory& memory, Maxima& maxima,
                                                    Request& scope, Range& range) {
   constexpr int AT_ONCE = 8;  // loads in flight
@@ -123,8 +147,6 @@ __device__ __forceinline__ unsigned list_survivors(const Memory& memory, Maxima&
   if (range.begin + 8 * threadIdx.x < range.end)
     prefetch(upper_bounds(memory) + range.begin + 8 * threadIdx.x);
   if (threadIdx.x == 0) end = range.begin;
-  maxima.clear();
-  __syncthreads();
   const unsigned bar = max(reached_by(scope.k, nominee, maxima), 1u);
   int* listed = (int*)memory.queue;  // The merge writes there only when every block is done.
   for (int first = range.begin + threadIdx.x; first < range.end; first += AT_ONCE * THREADS) {
