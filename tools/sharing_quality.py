@@ -3,20 +3,32 @@
 Usage: python tools/sharing_quality.py processes|search [URGENT+BACKGROUND ...]
 
 `processes` sets colocate's slowdowns beside those of two plain programs, and `predict` beside both.
-`search` sets best_sharing's choice beside a search of more shares, with longer trials. Its urgent
-job is busy a fifth of the time, and its limit is twice the p99 that it has alone.
+`search` sets best_sharing's choice beside the best of every way, with MPS's shares in steps of 10%.
+Both must keep the limit on new arrivals, for four times as long as a trial. The urgent job is busy
+a fifth of the time, and its limit is twice the p99 that it has alone.
 """
 
+import contextlib
 import functools
 import multiprocessing
+import re
 import sys
 import time
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import torch
 
+from gpunb.device import Device, resolve_device
 from gpunb.display import markdown_table, quantity
-from gpunb.experiments.interference import best_sharing, colocate, predict, profile
+from gpunb.experiments.interference import best_sharing, colocate, predict, profile, two_lanes
+from gpunb.experiments.interference.deployment import Makers, Ways
+from gpunb.experiments.interference.gpu import mps
+from gpunb.experiments.interference.gpu.processes import InProcesses, Process
+from gpunb.experiments.interference.gpu.serving import InThreads, Jobs, run_spell
+from gpunb.experiments.interference.gpu.streams import Tenant
 from gpunb.experiments.interference.study.transformer import step_of
 from gpunb.timing.gpu import Work
 
@@ -27,8 +39,9 @@ PAIRS = [
     "decode+decode",
     "prefill+prefill",
 ]
-SECONDS, LOAD, SLACK = 2.0, 0.2, 2.0
-FINER_SHARES = (90, 75, 60, 50, 40, 25, 10)
+SECONDS, LOAD, SLACK = 1.0, 0.2, 2.0
+SEED = 1000  # of arrivals that best_sharing never meets
+IN_ONE_PROCESS = ("streams", "priorities")  # A graph would ignore a split.
 
 
 def make(kind: str) -> Work:
@@ -69,7 +82,7 @@ def by_hand(kinds: list[str]) -> list[float]:
 def processes(pair: str) -> dict[str, str]:
     kinds = pair.split("+")
     measured = colocate(
-        *(functools.partial(make, kind) for kind in kinds), processes="turns", max_time=12
+        *(functools.partial(make, kind) for kind in kinds), processes="turns", max_time=6
     )
     predicted = predict(*(profile(make(kind)) for kind in kinds), processes="turns")
     found = {
@@ -77,23 +90,63 @@ def processes(pair: str) -> dict[str, str]:
         "colocate": measured.slowdowns,
         "predict": predicted.slowdowns,
     }
-    return {name: "{:.2f}× and {:.2f}×".format(*each) for name, each in found.items()}
+    return {name: "{:.3f}× and {:.3f}×".format(*each) for name, each in found.items()}
+
+
+@contextlib.contextmanager
+def every_way(makers: Makers, card: Device, shares: set[int]) -> Iterator[dict[str, Jobs]]:
+    """All the processes start at once, and idle until their turn."""
+    processes = []
+    with contextlib.ExitStack() as stack:
+
+        def start(job: str, variables: dict[str, str]) -> Process:
+            processes.append(Process(job, makers[job], card, variables))
+            return stack.enter_context(contextlib.closing(processes[-1]))
+
+        under = stack.enter_context(mps.private_daemon(card)).variables
+        urgent, outside = start("urgent", under), mps.OUTSIDE
+        pairs = {"processes in turns": (start("urgent", outside), start("background", outside))}
+        for share in sorted(shares):
+            background = start("background", under | mps.for_the_background(share))
+            pairs[f"MPS, {share}% for the background"] = urgent, background
+        for each in processes:
+            stack.callback(each.dismiss)
+        in_threads = stack.enter_context(contextlib.closing(Ways(makers, card, [], [])))
+        ways = {w.name: stack.enter_context(w.jobs()) for w in in_threads.of(IN_ONE_PROCESS)}
+        ways |= {name: InProcesses(pair) for name, pair in pairs.items()}
+        mps.Daemon(under).require_clients(1 + len(shares))
+        yield ways
+
+
+def tail_and_work(jobs: Jobs, rate: float, seconds: float, seed: int) -> tuple[float, float]:
+    urgent, background = run_spell(jobs, (0, 1), (rate, None), seconds, seed)
+    return np.quantile(urgent.seconds, 0.99, method="higher"), background.per_second
 
 
 def search(pair: str) -> dict[str, str]:
-    makers = [functools.partial(make, kind) for kind in pair.split("+")]
-    find = functools.partial(best_sharing, *makers, rate=LOAD / seconds_a_call(makers[0]()))
-    limit, began = SLACK * find(p99=1e-9, ways="streams").table["p99_seconds"][0], time.monotonic()
-    found = find(p99=limit)
+    urgent, background = (functools.partial(make, kind) for kind in pair.split("+"))
+    rate = LOAD / seconds_a_call(job := urgent())
+    trial = max(2, 300 / rate)
+    tenant = Tenant.move_in("urgent", job, two_lanes()[0])
+    (alone,) = run_spell(InThreads([tenant]), [0], [rate], trial, SEED)
+    limit, began = SLACK * np.quantile(alone.seconds, 0.99), time.monotonic()
+    found = best_sharing(urgent, background, rate=rate, p99=limit)
     row = {"limit": quantity(limit, "s"), "took": quantity(time.monotonic() - began, "s")}
-    longer = find(p99=limit, shares=FINER_SHARES, seconds=3 * SECONDS)
-    trials = longer.table.query("stage == 'trial'").set_index("way")
-    row |= {"choice": str(found.best), "the longer search's": str(longer.best)}
-    if found.best not in trials.index or not longer.best:
-        return row | {"its p99 there": "", "its share of the best work": ""}
-    work, tail = trials["background_per_second"], trials["p99_seconds"][found.best]
-    share = f"{work[found.best] / work[longer.best]:.1%}"
-    return row | {"its p99 there": quantity(tail, "s"), "its share of the best work": share}
+    print(found.table.drop(columns="setup").to_string(), *found.warnings, sep="\n")
+    shares = {*range(10, 101, 10), *map(int, re.findall(r"\d+", found.best or ""))}
+    makers = {"urgent": urgent, "background": background}
+    with every_way(makers, resolve_device(), shares) as ways:
+        short = {name: tail_and_work(jobs, rate, trial, SEED) for name, jobs in ways.items()}
+        print(pd.DataFrame(short, ["p99_seconds", "background_per_second"]).T.to_string())
+        longer = functools.cache(lambda name: tail_and_work(ways[name], rate, 4 * trial, SEED + 1))
+        by_work = sorted(short, key=lambda name: -short[name][1])
+        best = next((n for n in by_work if short[n][0] <= limit and longer(n)[0] <= limit), None)
+        row |= {"choice": str(found.best), "exhaustive": str(best)}
+        if found.best:
+            tail, work = longer(found.best)
+            row["its p99 on a longer run"] = quantity(tail, "s")
+            row |= {"its share of the best work": f"{work / longer(best)[1]:.1%}"} if best else {}
+    return row
 
 
 if __name__ == "__main__":

@@ -31,6 +31,7 @@ Rates = tuple[float | None, float | None]
 Deployed = contextlib.AbstractContextManager[Jobs]
 
 _FASTEST_RATE = 1e5
+_HALVINGS = 4  # which find a share to within 7%
 
 
 def checked_rates(rates: object) -> Rates:
@@ -57,12 +58,12 @@ def _in_processes(
             stack.enter_context(contextlib.closing(Process(name, maker, card, own)))
             for (name, maker), own in zip(makers.items(), variables, strict=True)
         )
+        stack.callback(a.dismiss)  # so that both end at once
         yield InProcesses((a, b))
 
 
 def taking_turns(makers: Makers, card: Device) -> Deployed:
-    # An MPS daemon of the host's own would otherwise take them in.
-    return _in_processes(makers, card, [{mps.PIPES: "/nonexistent"}] * 2)
+    return _in_processes(makers, card, [mps.OUTSIDE] * 2)
 
 
 @contextlib.contextmanager
@@ -125,9 +126,16 @@ class Way(NamedTuple):
 
 
 class Ways:
-    """Those for an urgent job and a background job, of which the card holds one copy at a time."""
+    """Those for an urgent job and a background job, of which the card holds one copy at a time.
 
-    def __init__(self, makers: Makers, card: Device, percents: list[int], notes: list[str]) -> None:
+    Without `percents`, it searches for the background job's largest share. Whoever tries a way then
+    sets `was_kept`, to whether that kept the limit, before asking for the next.
+    """
+
+    def __init__(
+        self, makers: Makers, card: Device, percents: list[int] | None, notes: list[str]
+    ) -> None:
+        self.was_kept = False
         self._makers, self._card, self._percents, self._notes = makers, card, percents, notes
         self._made: dict[str, Work] = {}
 
@@ -139,21 +147,33 @@ class Ways:
         if TURNS in kinds:
             setup = "# Start the two programs as they are, with no MPS daemon."
             yield Way("processes in turns", setup, functools.partial(self._apart, taking_turns))
-        for percent in (100, *self._percents) if MPS in kinds else ():
-            own = {mps.SHARE: str(percent), mps.PRIORITY: "1"}
-            setup = (
-                f"export {mps.PIPES}=$(mktemp -d) CUDA_MPS_LOG_DIRECTORY=$(mktemp -d)\n"
-                f"{mps.CONTROL} -d\n"
-                "python urgent.py &\n"
-                f"{' '.join(map('='.join, own.items()))} python background.py\n"
-                f"wait; echo quit | {mps.CONTROL}"
-            )
-            jobs = functools.partial(self._apart, functools.partial(under_mps, of_second=own))
-            yield Way(f"MPS, {percent}% for the background", setup, jobs)
+        if MPS in kinds:
+            yield self._under_mps(100)
+            if self._percents is not None or not self.was_kept:
+                yield from map(self._under_mps, self._shares())
 
     def close(self) -> None:
         self._made = {}
         release_memory(self._card)
+
+    def _shares(self) -> Iterator[int]:
+        yield from self._percents or ()
+        kept, missed = 0, 100
+        for _ in range(_HALVINGS if self._percents is None else 0):
+            yield (middle := (kept + missed) // 2)
+            kept, missed = (middle, missed) if self.was_kept else (kept, middle)
+
+    def _under_mps(self, percent: int) -> Way:
+        own = mps.for_the_background(percent)
+        setup = (
+            f"export {mps.PIPES}=$(mktemp -d) CUDA_MPS_LOG_DIRECTORY=$(mktemp -d)\n"
+            f"{mps.CONTROL} -d\n"
+            "python urgent.py &\n"
+            f"{' '.join(map('='.join, own.items()))} python background.py\n"
+            f"wait; echo quit | {mps.CONTROL}"
+        )
+        jobs = functools.partial(self._apart, functools.partial(under_mps, of_second=own))
+        return Way(f"MPS, {percent}% for the background", setup, jobs)
 
     def _unequal_streams(self, kinds: Sequence[str]) -> Iterator[Way]:
         urgent_is_graph, background_is_graph = map(serving.replays_a_graph, self._tenants())
@@ -167,7 +187,7 @@ class Ways:
         if SPLITS in kinds and background_is_graph:
             self._notes.append("Not tried: splits. The background job's graph would ignore them.")
         elif SPLITS in kinds:
-            for percent in self._percents:
+            for percent in self._shares():
                 sms = max(1, Sizes.of(self._card).sms * (100 - percent) // 100)
                 way = self._in_threads(f"{percent}% of the SMs for the background", sms=sms)
                 yield way._replace(unconfined=self._in_threads("").jobs)

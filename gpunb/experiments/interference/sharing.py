@@ -107,7 +107,7 @@ def best_sharing(
     rate: float,
     p99: float,
     ways: str | Iterable[str] = KINDS,
-    shares: Iterable[int] = (75, 50, 25),
+    shares: Iterable[int] | None = None,
     seconds: float | None = None,
     device: str | Device = "auto",
 ) -> Sharing:
@@ -125,6 +125,7 @@ def best_sharing(
         ways: Which to try, of "streams" (two of one process), "priorities", "splits" (of the SMs),
             "turns" (two processes) and "mps" (two processes under a private daemon, with shares).
         shares: The percentages of the SMs to try for the background job, in splits and under MPS.
+            None looks for the largest that keeps the limit, by halving the range four times.
         seconds: The length of each trial. By default 2, or enough for 300 requests. It is raised
             to the time of twelve calls of the slower job.
         device: The GPU: "auto", "gpu", "gpu:1", "gpu:UUID" or a `Device`.
@@ -152,13 +153,15 @@ def best_sharing(
     for kind in kinds or [""]:
         if kind not in KINDS:
             raise InputError(f"There is no way {kind!r}. {suggest(kind, KINDS)}")
-    percents = [round(real_number("Each share, in percent,", share, 1, 99)) for share in shares]
+    percents = None if shares is None else list(map(_checked_share, shares))
     card, notes, passed = require_gpu(device, "best_sharing"), list[str](), []
     trials = _Trials(rates, limit, length)
     with card.use(), contextlib.closing(Ways(makers, card, percents, notes)) as possible:
         for way in possible.of(kinds):
+            possible.was_kept = False
             try:
                 if trials.keeps_limit(way):
+                    possible.was_kept = True
                     passed.append((trials.work, way))
             except Stuck:
                 raise
@@ -176,6 +179,10 @@ def best_sharing(
     if not trials.rows[0]["keeps_limit"]:
         notes.append("The urgent job misses the limit even alone. Lower its rate, or raise p99.")
     return Sharing(best, pd.DataFrame(trials.rows), limit, card.name, notes)
+
+
+def _checked_share(share: object) -> int:
+    return round(real_number("Each share, in percent,", share, 1, 99))
 
 
 class _Trials:

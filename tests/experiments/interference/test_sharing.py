@@ -216,6 +216,18 @@ def test_it_says_so_if_no_way_keeps_the_limit(scripted):
     assert repr(found).startswith("No way to share keeps a p99 of 5.00 ms")
 
 
+@pytest.mark.parametrize(
+    ("largest", "tried"),
+    [(100, [100]), (70, [100, 50, 75, 62, 68]), (0, [100, 50, 25, 12, 6])],
+)
+def test_it_searches_for_the_largest_share_that_keeps_the_limit(pretend, largest, tried):
+    ways, shares = deployment.Ways({}, pretend.card, None, []), []
+    for way in ways.of(["mps"]):
+        shares.append(int(way.name.split()[1].rstrip("%")))
+        ways.was_kept = shares[-1] <= largest
+    assert shares == tried
+
+
 def test_it_tries_what_the_host_allows(pretend, host, monkeypatch):
     monkeypatch.setattr(deployment, "job_from", lambda *_: pretend.work(1e-3))
     options = {"rate": 200, "p99": 1e-6, "seconds": 0.1, "shares": [25], "device": pretend.card}

@@ -20,6 +20,7 @@ CONTROL, SERVER = "nvidia-cuda-mps-control", "nvidia-cuda-mps-server"
 PIPES, SHARE, PRIORITY = (
     f"CUDA_MPS_{name}" for name in ("PIPE_DIRECTORY", "ACTIVE_THREAD_PERCENTAGE", "CLIENT_PRIORITY")
 )
+OUTSIDE = {PIPES: "/nonexistent"}  # for a process that no daemon, not even the host's, may take in
 _PATIENCE = 10.0
 # Its input closes when gpunb is done, or is killed. `quit` lets the clients end first.
 _KEEPER = f'{CONTROL} -f </dev/null & read _; echo quit | {CONTROL}; wait; rm -rf "${PIPES}"'
@@ -27,6 +28,11 @@ _KEEPER = f'{CONTROL} -f </dev/null & read _; echo quit | {CONTROL}; wait; rm -r
 
 class NoMps(Exception):
     """MPS is absent here, or refuses. The message says which."""
+
+
+def for_the_background(percent: int) -> dict[str, str]:
+    """The variables of a client with the lower priority, and at most this share of the SMs."""
+    return {SHARE: str(percent), PRIORITY: "1"}
 
 
 @dataclass(frozen=True)

@@ -82,7 +82,8 @@ class Process:
         self.send((name, job, dataclasses.replace(card, ordinal=0)))
 
     def await_job(self) -> None:
-        self.rough_seconds, self.working_bytes, self.held_bytes = self.answer(LONGEST_START)
+        if not self.rough_seconds:
+            self.rough_seconds, self.working_bytes, self.held_bytes = self.answer(LONGEST_START)
 
     def send(self, message: object) -> None:
         with contextlib.suppress(OSError):  # `answer` tells why it has gone.
@@ -105,9 +106,13 @@ class Process:
             raise answer
         return answer
 
+    def dismiss(self) -> None:
+        """Tell it to end, without waiting for that."""
+        self._connection.close()
+
     def close(self) -> None:
         """It first finishes its work on the card, if it has begun any and does not hang."""
-        self._connection.close()
+        self.dismiss()
         try:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(streams.HANG_SECONDS)

@@ -49,10 +49,10 @@ def step_of(kind: str, device: str, sms: int) -> Work:
         return loss.detach()
 
     step = train if kind == TRAINING else torch.no_grad()(lambda: model(tokens))
-    return step if on_cpu else _Graphed(step, device)
+    return step if on_cpu else Graphed(step, device)
 
 
-class _Graphed:
+class Graphed:
     """It has a stream of its own, since graphs that share one's cuBLAS workspace hang together."""
 
     def __init__(self, step: Work, device: str) -> None:

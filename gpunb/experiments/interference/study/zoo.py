@@ -200,13 +200,13 @@ def models(zoo: str, device: str, sms: int) -> list[Workload]:
     import torch
     from torch import nn
 
+    from gpunb.experiments.interference.study.transformer import DECODE, STEPS, step_of
+
     def inference(name: str, model: Any, *shape: int) -> Workload:
         model, batch = model.to(device).eval(), torch.randn(shape, device=device)
         return Workload(name, COMPUTE, torch.inference_mode()(lambda: model(batch)), True)
 
     if zoo == "held-out":
-        from gpunb.experiments.interference.study.transformer import DECODE, STEPS, step_of
-
         return [
             Workload(kind, MEMORY if kind == DECODE else COMPUTE, step_of(kind, device, sms), True)
             for kind in STEPS
@@ -225,4 +225,40 @@ def models(zoo: str, device: str, sms: int) -> list[Workload]:
         inference("perceptron", nn.Sequential(*layers), 32 * sms, 1024),
         inference("convolutional net", network, max(1, sms // 2), 3, 64, 64),
         inference("transformer", nn.TransformerEncoder(layer, 2), max(1, sms // 8), 256, 512),
+        *(() if device == "cpu" else _graphed_models(device, sms)),
     ]
+
+
+def _graphed_models(device: str, sms: int) -> Iterator[Workload]:
+    """In bfloat16, with many short kernels that Python could not launch fast enough."""
+    import torch
+    from torch import nn
+
+    from gpunb.experiments.interference.study.transformer import Graphed
+
+    def graphed(name: str, bound: str, model: Any, *shape: int, trains: bool = False) -> Workload:
+        model = model.to(device, torch.bfloat16).train(trains)
+        batch = torch.randn(shape, device=device, dtype=torch.bfloat16)
+
+        def step() -> None:
+            model.zero_grad()
+            with torch.set_grad_enabled(trains):
+                output = model(batch)
+                if trains:
+                    output.float().square().mean().backward()
+
+        return Workload(name, bound, Graphed(step, device), True)
+
+    def dense(width: int) -> Any:
+        layers = ((nn.LayerNorm(width), nn.Linear(width, width), nn.SiLU()) for _ in range(16))
+        return nn.Sequential(*itertools.chain(*layers))
+
+    def convolutional() -> Any:
+        layers = ((nn.Conv2d(64, 64, 3, 1, 1), nn.BatchNorm2d(64), nn.ReLU()) for _ in range(8))
+        return nn.Sequential(*itertools.chain(*layers))
+
+    yield graphed("small dense net", MEMORY, dense(2048), 4, 2048)
+    yield graphed("large dense net", COMPUTE, dense(1536), 24 * sms, 1536)
+    yield graphed("dense net's gradients", COMPUTE, dense(1024), 16 * sms, 1024, trains=True)
+    yield graphed("one image", COMPUTE, convolutional(), 1, 64, 56, 56)
+    yield graphed("images' gradients", COMPUTE, convolutional(), sms // 4, 64, 56, 56, trains=True)
