@@ -200,21 +200,22 @@ class Ranking:
         [2, 1]
     """
 
-    __slots__ = ("_count", "_table")
+    __slots__ = ("_count", "_ids", "_scores", "_table")
 
     def __init__(self, table: np.ndarray, count: int) -> None:
-        self._table = table
-        self._count = count
+        self._table, self._count = table, count
+        # Made now, since a GPU's search makes its result while it waits for the card.
+        self._ids, self._scores = table[IDS, :count], table[SCORES, :count].view(_FLOAT64)
 
     @property
     def ids(self) -> np.ndarray:
         """The ids that `MemoryIndex.add` gave."""
-        return self._table[IDS, : self._count]
+        return self._ids
 
     @property
     def scores(self) -> np.ndarray:
         """The float64 scores, highest first."""
-        return self._table[SCORES, : self._count].view(_FLOAT64)
+        return self._scores
 
     @property
     def hops(self) -> np.ndarray:
@@ -273,8 +274,7 @@ class Hits(Ranking):
     __slots__ = ("_nanoseconds",)
 
     def __init__(self, table: np.ndarray, count: int, nanoseconds: int | None = None) -> None:
-        self._table = table
-        self._count = count
+        super().__init__(table, count)
         self._nanoseconds = nanoseconds
 
     @property

@@ -23,10 +23,11 @@ constexpr float LOWEST_BAR = 1e-30f;
 
 struct Batch {
   const float4* given;         // in host memory
-  const float* inverse_norms;  // in host memory
+  const float* given_norms;    // in host memory: their inverses
   i64* tables;                 // in host memory: [(query * COLUMNS + column) * k + position]
   int* matches;                // in host memory
   float4* queries;             // [query * QUADS + i]
+  float* inverse_norms;
   int4* codes;
   Rounding* roundings;  // of the queries at unit length
   float* maxima;        // [query * groups + group]: the best lower bound in a group of rows
@@ -48,14 +49,16 @@ extern "C" __global__ void encode_queries(const __grid_constant__ Memory memory,
                                           const __grid_constant__ Request request,
                                           const __grid_constant__ Batch batch) {
   const int query = batch.first + blockIdx.x;
-  const float factor = batch.inverse_norms[query];
+  const float factor = batch.given_norms[query];
   float4* vector = batch.queries + query * QUADS;
 #pragma unroll 8
   for (int i = threadIdx.x; i < QUADS; i += 32) vector[i] = __ldg(batch.given + query * QUADS + i);
   __syncwarp();
   Rounding& rounding = batch.roundings[query];
   encode_vector((const float*)vector, batch.codes + query * PIECES, &rounding);
-  if (threadIdx.x == 0) rounding = {rounding.scale * factor, rounding.error * factor};
+  if (threadIdx.x != 0) return;
+  rounding = {rounding.scale * factor, rounding.error * factor};
+  batch.inverse_norms[query] = factor;
 }
 
 #if __CUDA_ARCH__ < 800

@@ -115,7 +115,7 @@ class FileSearch(GpuSearch):
             scope = self._scope(request)
             rows = np.arange(request.size) if scope is None else scope
             for first, count in self._store.staging(rows):
-                self._launch(self._staged_similarity, request._replace(size=count), first)
+                self._launch(request._replace(size=count), self._staged_similarity, first, False)
 
         return [similarity, *super()._stages(request)[1:]]
 
@@ -127,7 +127,7 @@ class FileSearch(GpuSearch):
 
     def _contending_places(self, request: Request) -> np.ndarray:
         """Those whose upper bound reaches the k-th lower bound."""
-        lower = self._run(lambda each: self._launch(self._bound, each, finish=True), request)
+        lower = self._run(lambda each: self._launch(each, self._bound), request)
         bar = lower._table[layout.KEYS].view(np.uint64)[-1] if len(lower) == request.k else 1
         with self._store.device.use(), self._launcher.stream:
             return to_host(cupy.flatnonzero(self._store.keys[: request.size] >= np.uint64(bar)))

@@ -74,6 +74,7 @@ class GpuSearch:
         self._most_blocks = most_blocks(store.device)
         l2 = l2_bytes(store.device)
         self._vectors_in_l2 = 0 if store.rows == ON_HOST else l2 // (4 * store.width)
+        self._most_unscreened = int(_SCREENED_SHARE_OF_L2 * self._vectors_in_l2)
         self._codes_in_l2 = l2 // max(store.code_width, 1)
 
         self._request = bytearray(layout.REQUEST.size)
@@ -95,7 +96,7 @@ class GpuSearch:
 
     def search(self, request: Request) -> Hits:
         if not self.screens(request):
-            return self._run(self._scan, request)
+            return self._run(self._launch if request.k <= THREADS else self._scan, request)
         if not self.sifts(request):
             self._unsifted_searches -= 1
             return self._run(self._launch_screened, request)
@@ -106,7 +107,7 @@ class GpuSearch:
 
     def screens(self, request: Request) -> bool:
         return (
-            request.size > _SCREENED_SHARE_OF_L2 * self._vectors_in_l2
+            request.size > self._most_unscreened
             and request.size >= _SCREENED_ROWS_PER_MATCH * request.k * self._most_blocks
             and request.k <= _MOST_SCREENED_MATCHES
             and self._store.code_width > 0
@@ -145,12 +146,12 @@ class GpuSearch:
 
     def _stages(self, request: Request) -> list[Callable[[], None]]:
         stages: list[Callable[[], None]] = [
-            lambda: self._launch(self._similarity, request),
-            lambda: self._launch(self._rerank, request),
+            lambda: self._launch(request, self._similarity, finish=False),
+            lambda: self._launch(request, self._rerank, finish=False),
             lambda: self._scan(request, self._top_k, finish=not request.hops),
         ]
         if request.hops:
-            stages.append(lambda: self._launch(self._walk, request, finish=True))
+            stages.append(lambda: self._launch(request, self._walk))
         return stages
 
     def _run(self, launch: Callable[[Request], None], request: Request) -> Hits:
@@ -167,12 +168,12 @@ class GpuSearch:
             self._stamp = self._stamp % MOST_STAMPS + 1
             launch(request)
             # While the card works, make the result that a search without hops usually has.
+            usual = None if request.hops else request.k
             best = self._table[:, : request.k]
-            hits = Hits(np.empty(best.shape, np.int64), request.k)
+            hits = Hits(table := np.empty(best.shape, np.int64), request.k)
             self._launcher.wait_for(self._stamp, header)
-            matches = header[layout.MATCHES]
-            if matches == request.k and not request.hops:
-                hits._table[...], hits._nanoseconds = best, header[layout.NANOSECONDS]
+            if (matches := header[layout.MATCHES]) == usual:
+                table[...], hits._nanoseconds = best, header[layout.NANOSECONDS]
                 return hits
             needed = matches + header[layout.RELATED] if request.hops else matches
             if needed <= self._table_rows:
@@ -193,7 +194,7 @@ class GpuSearch:
         self._listed_from, self._listed_at = rows, self._listed.data.ptr
 
     def _launch_screened(self, request: Request) -> None:
-        self._launch(self._screened, request, 0, True)
+        self._launch(request, self._screened)
 
     def _launch_sifted(self, request: Request) -> None:
         heaviest = self._store.metadata.heaviest if request.weighs_importance else 1
@@ -204,25 +205,20 @@ class GpuSearch:
 
     def _scan(self, request: Request, kernel: Any = None, finish: bool = True) -> None:
         """A launch finds up to THREADS matches. Later pages select from the keys it stored."""
-        kernel, offset = kernel or self._fused, 0
+        offset = 0
         while offset + THREADS < request.k:
-            self._launch(kernel, request, offset)
+            self._launch(request, kernel, offset, finish=False)
             kernel, offset = self._top_k, offset + THREADS
-        self._launch(kernel, request, offset, finish)
+        self._launch(request, kernel, offset, finish)
 
-    def _launch(self, kernel: Any, request: Request, offset: int = 0, finish: bool = False) -> None:
+    def _launch(
+        self, request: Request, kernel: Any = None, offset: int = 0, finish: bool = True
+    ) -> None:
         """The launch that finishes a search also walks the graph and stamps the result."""
-        size = request.size
+        kernel, size = kernel or self._fused, request.size
         in_l2 = self._codes_in_l2 if kernel is self._screened else self._vectors_in_l2
-        pack_request(
-            self._request,
-            request,
-            offset,
-            request.hops * finish,
-            size > in_l2,
-            self._stamp * finish,
-            self._listed_at,
-        )
+        hops, stamp = (request.hops, self._stamp) if finish else (0, 0)
+        pack_request(self._request, request, offset, hops, size > in_l2, stamp, self._listed_at)
         blocks = 1 if kernel is self._walk else -(-size // _LEAST_ROWS_PER_BLOCK)
         most = self._most_blocks
         self._launcher.launch(kernel, blocks if blocks < most else most, THREADS, self._arguments)
@@ -264,8 +260,8 @@ class BatchSearch:
                 _MOST_QUERIES * len(layout.COLUMNS) * _MOST_BATCH_MATCHES, np.int64
             )
             self._matches = mapped_zeros(_MOST_QUERIES, np.int32)
-            # For each query: its values, codes, their rounding, the groups' maxima, and its bar.
-            sizes = (4 * store.width, store.code_width, layout.ROUNDING_BYTES, 4 * THREADS, 4)
+            # For each query: its values, inverse norm, codes, rounding, groups' maxima, and bar.
+            sizes = (4 * store.width, 4, store.code_width, layout.ROUNDING_BYTES, 4 * THREADS, 4)
             self._scratch = [zero_bytes(_MOST_QUERIES * size) for size in sizes]
             self._marks = zero_bytes(0)
         self._staged = staged.reshape(_MOST_QUERIES, -1)[:, : store.dim]
