@@ -27,8 +27,13 @@ _TURNS, _CALLS = 300, 10  # that each job plays, if the steps allow
 _MOST_STEPS = 60_000
 # Turns of one exact length would lock into a phase that real ones drift out of.
 _JITTER = 0.1
-# Nine in ten of the slowdowns in the recorded H100 run lie within these factors of the predicted.
-_SPREAD = (0.75, 2.0)
+# Four things that the scheduler's rules leave out, fitted to 124 pairs of the design zoo.
+_DRAINING = 0.17  # of the last of several waves, by when most of its blocks have left
+_PILING = 0.33  # of the room that blocks would leave if they piled up, and did not spread evenly
+_CROWDING = 0.24  # by which a kernel slows beside a full wave of another
+_HANDOVER = 1e-6  # seconds that each kernel starts later, on a card that is shared
+# Nine in ten of the design zoo's slowdowns lie within these factors of the predicted.
+_SPREAD, _TRACED_SPREAD = (0.75, 2.0), (0.7, 1.4)
 # The driver does not tell its time slice. This is the reported one, and the range that is allowed.
 _SLICE, _SLICES = 2e-3, np.geomspace(0.5e-3, 4e-3, 7)
 _SWITCH = 0.065  # of a slice; on an H100, a kernel of 5.6 ms took 12.0 ms in each of two processes
@@ -138,17 +143,20 @@ def predict(profile_a: Profile, profile_b: Profile, *, processes: str | None = N
         of_a, of_b = by_slice.T.tolist()
         intervals = (min(of_a), max(of_a)), (min(of_b), max(of_b))
         return Prediction((a, b), TIME_SLICES, profile_a.device, doubts, intervals, IN_TURNS)
-    turns_of = _traced_turns if profile_a.launches and profile_b.launches else _average_turn
+    is_traced = profile_a.launches and profile_b.launches
+    turns_of, spread = (_traced_turns, _TRACED_SPREAD) if is_traced else (_average_turn, _SPREAD)
     played = {job: _Job(given, turns_of(given)) for job, given in profiles.items()}
     # In a fixed order, so that swapping the arguments only swaps the answer.
     elapsed, lost = _play(*sorted(played.values(), key=lambda job: job.key))
     a, b = (max(1.0, elapsed / max(played[job].progress, 1e-12)) for job in JOBS)
     resource = max(lost, key=lost.__getitem__) if max(a, b) >= _NOTICEABLE else NOTHING
-    return Prediction((a, b), resource, profile_a.device, doubts, (_likely(a), _likely(b)))
+    return Prediction(
+        (a, b), resource, profile_a.device, doubts, (_likely(a, spread), _likely(b, spread))
+    )
 
 
-def _likely(slowdown: float) -> Interval:
-    return max(1.0, _SPREAD[0] * slowdown), _SPREAD[1] * slowdown
+def _likely(slowdown: float, spread: Interval) -> Interval:
+    return max(1.0, spread[0] * slowdown), spread[1] * slowdown
 
 
 def _in_turns(seconds: tuple[float, float], time_slice: float) -> np.ndarray:
@@ -171,12 +179,16 @@ def _average_turn(profile: Profile) -> list[_Turn]:
 
 
 def _traced_turns(profile: Profile) -> list[_Turn]:
-    """They add up to a call of a busy job. The trace's own gaps are those of an idle card."""
+    """Less the handovers, they add up to a busy job's call. A trace's gaps are an idle card's."""
     busy, turns = sum(each.seconds for each in profile.launches), []
     scale, gap = min(1, profile.seconds / busy), (profile.seconds - busy) / len(profile.launches)
     for each in profile.launches:
-        turns.append(_Turn(scale * each.seconds, each.closed, each.last_wave, each))
-        turns += [_Turn(gap, is_gap=True)] if gap > 0 else []
+        seconds = scale * each.seconds
+        drained = _DRAINING * (1 - each.closed) if each.waves > 1 else 0.0
+        closed = each.closed / (1 - drained)
+        turns.append(_Turn((1 - drained) * seconds, closed, each.last_wave, each))
+        idle = drained * seconds + max(gap, 0) + (_HANDOVER if each.waves else 0)
+        turns += [_Turn(idle, is_gap=True)] if idle else []
     return turns
 
 
@@ -189,6 +201,9 @@ class _Job:
         self.key = ([each[:3] for each in turns], self._demands, profile.launches)
         self.turns_left = max(_TURNS, _CALLS * len(turns))
         self.progress = 0.0  # in seconds alone
+        self._useful = (
+            profile.seconds / sum(each.seconds for each in turns) if turns[0].launch else 1
+        )
         self.closed_left = self.open_left = 0.0
 
     @property
@@ -210,8 +225,15 @@ class _Job:
         if not needs:
             return 1.0
         if own.launch and other.launch:
-            return min(1.0, own.launch.room_beside(other.launch) / needs)
+            room = own.launch.room_beside(other.launch)
+            return min(1.0, (room + _PILING * max(0, 1 - other.holds - room)) / needs)
         return min(1.0, (1 - other.holds) / needs)
+
+    def crowded_by(self, other: "_Job", pace: float) -> float:
+        """Its kernel's slowdown from the blocks of the other's, which runs at that pace."""
+        if not (self.turn.launch and self.turn.holds):
+            return 1.0
+        return 1 + _CROWDING * pace * (1.0 if other.closed_left else other.turn.holds)
 
     def until_change(self, pace: float) -> float:
         return (self.closed_left or self.open_left) / pace if pace > 0 else math.inf
@@ -220,7 +242,7 @@ class _Job:
         left = self.closed_left or self.open_left
         # Not by subtraction alone, whose rounding could leave a remainder.
         done = left if self.until_change(pace) <= seconds else min(left, pace * seconds)
-        self.progress += done
+        self.progress += self._useful * done
         if self.closed_left:
             self.closed_left -= done
         else:
@@ -241,7 +263,10 @@ def _play(behind: _Job, ahead: _Job) -> tuple[float, dict[str, float]]:
             own + pace * other for own, other in zip(ahead.demands, behind.demands, strict=True)
         ]
         load = max(1.0, *loads)
-        paces = ((ahead, 1 / load), (behind, pace / load))
+        paces = (
+            (ahead, 1 / load / ahead.crowded_by(behind, pace)),
+            (behind, pace / load / behind.crowded_by(ahead, 1)),
+        )
         step = min(job.until_change(each) for job, each in paces)
         elapsed += step
         lost[SCHEDULER] += (1 - pace) * step

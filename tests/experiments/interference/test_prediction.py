@@ -185,7 +185,25 @@ def traced(kernels):
     return dataclasses.replace(made_up(sum(seconds)), launches=launches)
 
 
-def test_traced_predictions_follow_the_block_simulator():
+@pytest.fixture
+def rules_alone(monkeypatch):
+    """Without what was fitted to real cards, and which the scheduler's rules therefore lack."""
+    for name in ("_DRAINING", "_PILING", "_CROWDING", "_HANDOVER"):
+        monkeypatch.setattr(f"gpunb.experiments.interference.prediction.{name}", 0)
+
+
+def test_two_kernels_that_fit_together_still_crowd_each_other():
+    half = traced([{"blocks": 32, "threads": 256, "registers": 32, "shared": 0, "duration": 1e-3}])
+    assert predict(half, half).slowdowns == pytest.approx((1.12, 1.12), abs=0.01)
+
+
+def test_short_kernels_lose_more_to_sharing_than_long_ones():
+    tiny = {"blocks": 1, "threads": 32, "registers": 32, "shared": 0}
+    short, long = (traced([tiny | {"duration": seconds}]) for seconds in (4e-6, 4e-4))
+    assert predict(short, long).slowdowns == pytest.approx((1.25, 1), abs=0.02)
+
+
+def test_traced_predictions_follow_the_block_simulator(rules_alone):
     """It places each block by the rules that an H100 showed. It knows no resource but room."""
     rng, errors = np.random.default_rng(0), []
     shapes = {"threads": [128, 256, 512], "registers": [32, 64, 128], "shared": [0, 4096, 10**5]}
