@@ -4,7 +4,7 @@ Usage: python tools/sharing_quality.py processes|search [URGENT+BACKGROUND ...]
 
 `processes` sets colocate's slowdowns beside those of two plain programs, and `predict` beside both.
 `search` sets best_sharing's choice beside the best of every way, with MPS's shares in steps of 10%.
-Both must keep the limit on new arrivals, for four times as long as a trial. The urgent job is busy
+Both must keep the limit on new arrivals, for three times as long as a trial. The urgent job is busy
 a fifth of the time, and its limit is twice the p99 that it has alone.
 """
 
@@ -14,7 +14,7 @@ import multiprocessing
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from gpunb.display import markdown_table, quantity
 from gpunb.experiments.interference import best_sharing, colocate, predict, profile, two_lanes
 from gpunb.experiments.interference.deployment import Makers, Ways
 from gpunb.experiments.interference.gpu import mps
-from gpunb.experiments.interference.gpu.processes import InProcesses, Process
+from gpunb.experiments.interference.gpu.processes import InProcesses, Process, Starter
 from gpunb.experiments.interference.gpu.serving import InThreads, Jobs, run_spell
 from gpunb.experiments.interference.gpu.streams import Tenant
 from gpunb.experiments.interference.study.transformer import step_of
@@ -40,12 +40,15 @@ PAIRS = [
     "prefill+prefill",
 ]
 SECONDS, LOAD, SLACK = 1.0, 0.2, 2.0
+LENIENCE = 1.25  # A way that misses by no more on a short run still gets the longer one.
 SEED = 1000  # of arrivals that best_sharing never meets
 IN_ONE_PROCESS = ("streams", "priorities")  # A graph would ignore a split.
 
 
-def make(kind: str) -> Work:
-    return step_of(kind, "cuda:0", torch.cuda.get_device_properties(0).multi_processor_count)
+def maker(kind: str) -> Callable[[], Work]:
+    """The SMs are counted here. Under MPS, a process would see only its share, and do less."""
+    sms = torch.cuda.get_device_properties(0).multi_processor_count
+    return functools.partial(step_of, kind, "cuda:0", sms)
 
 
 def seconds_a_call(job: Work) -> float:
@@ -57,9 +60,9 @@ def seconds_a_call(job: Work) -> float:
     return elapsed / calls
 
 
-def plain_program(kind: str, place: int, barrier: Any, slowdowns: Any) -> None:
+def plain_program(make: Callable[[], Work], place: int, barrier: Any, slowdowns: Any) -> None:
     """Both warm up, each runs alone, and then both run."""
-    job, seconds = make(kind), []
+    job, seconds = make(), []
     for running in ((0, 1), (0,), (1,), (0, 1)):
         barrier.wait(300)
         seconds += [seconds_a_call(job)] if place in running else []
@@ -70,7 +73,8 @@ def by_hand(kinds: list[str]) -> list[float]:
     context = multiprocessing.get_context("spawn")
     shared = context.Barrier(2), context.Array("d", [float("nan")] * 2)
     programs = [
-        context.Process(target=plain_program, args=(k, i, *shared)) for i, k in enumerate(kinds)
+        context.Process(target=plain_program, args=(maker(k), i, *shared))
+        for i, k in enumerate(kinds)
     ]
     for program in programs:
         program.start()
@@ -81,10 +85,8 @@ def by_hand(kinds: list[str]) -> list[float]:
 
 def processes(pair: str) -> dict[str, str]:
     kinds = pair.split("+")
-    measured = colocate(
-        *(functools.partial(make, kind) for kind in kinds), processes="turns", max_time=6
-    )
-    predicted = predict(*(profile(make(kind)) for kind in kinds), processes="turns")
+    measured = colocate(*map(maker, kinds), processes="turns", max_time=6)
+    predicted = predict(*(profile(maker(kind)()) for kind in kinds), processes="turns")
     found = {
         "by hand": by_hand(kinds),
         "colocate": measured.slowdowns,
@@ -100,8 +102,10 @@ def every_way(makers: Makers, card: Device, shares: set[int]) -> Iterator[dict[s
     with contextlib.ExitStack() as stack:
 
         def start(job: str, variables: dict[str, str]) -> Process:
-            processes.append(Process(job, makers[job], card, variables))
-            return stack.enter_context(contextlib.closing(processes[-1]))
+            processes.append(
+                stack.enter_context(Starter(card).process(job, makers[job], variables))
+            )
+            return processes[-1]
 
         under = stack.enter_context(mps.private_daemon(card)).variables
         urgent, outside = start("urgent", under), mps.OUTSIDE
@@ -124,7 +128,7 @@ def tail_and_work(jobs: Jobs, rate: float, seconds: float, seed: int) -> tuple[f
 
 
 def search(pair: str) -> dict[str, str]:
-    urgent, background = (functools.partial(make, kind) for kind in pair.split("+"))
+    urgent, background = map(maker, pair.split("+"))
     rate = LOAD / seconds_a_call(job := urgent())
     trial = max(2, 300 / rate)
     tenant = Tenant.move_in("urgent", job, two_lanes()[0])
@@ -136,11 +140,12 @@ def search(pair: str) -> dict[str, str]:
     shares = {*range(10, 101, 10), *map(int, re.findall(r"\d+", found.best or ""))}
     makers = {"urgent": urgent, "background": background}
     with every_way(makers, resolve_device(), shares) as ways:
-        short = {name: tail_and_work(jobs, rate, trial, SEED) for name, jobs in ways.items()}
+        short = {name: tail_and_work(jobs, rate, trial / 2, SEED) for name, jobs in ways.items()}
         print(pd.DataFrame(short, ["p99_seconds", "background_per_second"]).T.to_string())
-        longer = functools.cache(lambda name: tail_and_work(ways[name], rate, 4 * trial, SEED + 1))
+        longer = functools.cache(lambda name: tail_and_work(ways[name], rate, 3 * trial, SEED + 1))
         by_work = sorted(short, key=lambda name: -short[name][1])
-        best = next((n for n in by_work if short[n][0] <= limit and longer(n)[0] <= limit), None)
+        hopeful = (name for name in by_work if short[name][0] <= LENIENCE * limit)
+        best = next((name for name in hopeful if longer(name)[0] <= limit), None)
         row |= {"choice": str(found.best), "exhaustive": str(best)}
         if found.best:
             tail, work = longer(found.best)

@@ -19,7 +19,7 @@ from gpunb.experiments.interference import deployment
 from gpunb.experiments.interference.deployment import MPS, PROCESS_MODES, Rates
 from gpunb.experiments.interference.gpu import serving, streams
 from gpunb.experiments.interference.gpu.mps import NoMps
-from gpunb.experiments.interference.gpu.processes import Maker
+from gpunb.experiments.interference.gpu.processes import Maker, Starter
 from gpunb.experiments.interference.gpu.serving import InThreads, Jobs
 from gpunb.experiments.interference.gpu.streams import HOST_BOUND, Calls, Lane, Tenant, keep_busy
 from gpunb.experiments.interference.gpu.stress import Sizes
@@ -274,11 +274,11 @@ def colocate(
             return _in_this_process(makers, card, sms == "split", rates, seconds)
     if processes == MPS:
         try:
-            with deployment.under_mps(makers, card) as jobs:
+            with deployment.under_mps(makers, Starter(card)) as jobs:
                 return _deployed(jobs, None, rates, seconds, card, scope=UNDER_MPS)
         except NoMps as obstacle:
             notes.append(f"MPS was not used, since {obstacle}. The processes took turns.")
-    with deployment.taking_turns(makers, card) as jobs:
+    with deployment.taking_turns(makers, Starter(card)) as jobs:
         return _deployed(jobs, None, rates, seconds, card, scope=IN_TURNS, notes=notes)
 
 

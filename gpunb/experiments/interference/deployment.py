@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from gpunb.experiments.interference.gpu.processes import (
     InProcesses,
     JobFailed,
     Maker,
-    Process,
+    Starter,
     job_from,
 )
 from gpunb.experiments.interference.gpu.serving import InThreads, Jobs
@@ -31,6 +32,7 @@ Rates = tuple[float | None, float | None]
 Deployed = contextlib.AbstractContextManager[Jobs]
 
 _FASTEST_RATE = 1e5
+_CORES_TO_START_AHEAD = 8  # With fewer, the next way's imports could disturb a trial.
 _HALVINGS = 4  # which find a share to within 7%
 
 
@@ -51,30 +53,30 @@ def require_makers(makers: Makers) -> None:
 
 @contextlib.contextmanager
 def _in_processes(
-    makers: Makers, card: Device, variables: Sequence[Mapping[str, str]]
+    makers: Makers, starter: Starter, variables: Sequence[Mapping[str, str]]
 ) -> Iterator[InProcesses]:
     with contextlib.ExitStack() as stack:
         a, b = (
-            stack.enter_context(contextlib.closing(Process(name, maker, card, own)))
+            stack.enter_context(starter.process(name, maker, own))
             for (name, maker), own in zip(makers.items(), variables, strict=True)
         )
         stack.callback(a.dismiss)  # so that both end at once
         yield InProcesses((a, b))
 
 
-def taking_turns(makers: Makers, card: Device) -> Deployed:
-    return _in_processes(makers, card, [mps.OUTSIDE] * 2)
+def taking_turns(makers: Makers, starter: Starter) -> Deployed:
+    return _in_processes(makers, starter, [mps.OUTSIDE] * 2)
 
 
 @contextlib.contextmanager
 def under_mps(
-    makers: Makers, card: Device, of_second: Mapping[str, str] | None = None
+    makers: Makers, starter: Starter, of_second: Mapping[str, str] | None = None
 ) -> Iterator[Jobs]:
     """Raises `NoMps` unless both processes are clients of the daemon."""
-    with mps.private_daemon(card) as daemon, contextlib.ExitStack() as stack:
+    with mps.private_daemon(starter.card) as daemon, contextlib.ExitStack() as stack:
         variables = daemon.variables, {**daemon.variables, **(of_second or {})}
         try:
-            jobs = stack.enter_context(_in_processes(makers, card, variables))
+            jobs = stack.enter_context(_in_processes(makers, starter, variables))
         except JobFailed as failure:
             last_line = str(failure).rstrip().rpartition("\n")[2]
             if "MPS" in last_line:  # as CUDA words its errors 805 to 810
@@ -138,6 +140,7 @@ class Ways:
         self.was_kept = False
         self._makers, self._card, self._percents, self._notes = makers, card, percents, notes
         self._made: dict[str, Work] = {}
+        self._starter = Starter(card, ahead=2 * ((os.cpu_count() or 1) >= _CORES_TO_START_AHEAD))
 
     def of(self, kinds: Sequence[str]) -> Iterator[Way]:
         if STREAMS in kinds:
@@ -153,6 +156,10 @@ class Ways:
                 yield from map(self._under_mps, self._shares())
 
     def close(self) -> None:
+        self._starter.close()
+        self._unmake()
+
+    def _unmake(self) -> None:
         self._made = {}
         release_memory(self._card)
 
@@ -206,6 +213,6 @@ class Ways:
         self._made = self._made or {k: job_from(maker, k) for k, maker in self._makers.items()}
         return list(map(Tenant.move_in, self._made, self._made.values(), lanes))
 
-    def _apart(self, deploy: Callable[[Makers, Device], Deployed]) -> Deployed:
-        self.close()
-        return deploy(self._makers, self._card)
+    def _apart(self, deploy: Callable[[Makers, Starter], Deployed]) -> Deployed:
+        self._unmake()
+        return deploy(self._makers, self._starter)

@@ -27,13 +27,15 @@ _TURNS, _CALLS = 300, 10  # that each job plays, if the steps allow
 _MOST_STEPS = 60_000
 # Turns of one exact length would lock into a phase that real ones drift out of.
 _JITTER = 0.1
-# Four things that the scheduler's rules leave out, fitted to 124 pairs of the design zoo.
-_DRAINING = 0.17  # of the last of several waves, by when most of its blocks have left
-_PILING = 0.33  # of the room that blocks would leave if they piled up, and did not spread evenly
-_CROWDING = 0.24  # by which a kernel slows beside a full wave of another
+# What the scheduler's rules leave out, fitted to 124 pairs of the design zoo.
+_DRAINING = 0.12  # of the last of several waves, by when most of its blocks have left
+_PILING = 0.58  # of the room that blocks would leave if they piled up, and did not spread evenly
+_CROWDING = 0.34  # by which a kernel slows beside a full wave of another
 _HANDOVER = 1e-6  # seconds that each kernel starts later, on a card that is shared
+# After a long kernel, the next takes this long to come. A short one's takes this share of it.
+_PAUSE, _PAUSE_SHARE = 5e-6, 0.05
 # Nine in ten of the design zoo's slowdowns lie within these factors of the predicted.
-_SPREAD, _TRACED_SPREAD = (0.75, 2.0), (0.7, 1.4)
+_SPREAD, _TRACED_SPREAD = (0.75, 2.0), (0.75, 1.4)
 # The driver does not tell its time slice. This is the reported one, and the range that is allowed.
 _SLICE, _SLICES = 2e-3, np.geomspace(0.5e-3, 4e-3, 7)
 _SWITCH = 0.065  # of a slice; on an H100, a kernel of 5.6 ms took 12.0 ms in each of two processes
@@ -181,13 +183,15 @@ def _average_turn(profile: Profile) -> list[_Turn]:
 def _traced_turns(profile: Profile) -> list[_Turn]:
     """Less the handovers, they add up to a busy job's call. A trace's gaps are an idle card's."""
     busy, turns = sum(each.seconds for each in profile.launches), []
-    scale, gap = min(1, profile.seconds / busy), (profile.seconds - busy) / len(profile.launches)
+    scale = min(1, profile.seconds / busy)
+    gap = max(0, profile.seconds - busy) / len(profile.launches)
     for each in profile.launches:
-        seconds = scale * each.seconds
+        pause = max(0, min(_PAUSE, _PAUSE_SHARE * scale * each.seconds) - gap) if each.waves else 0
+        seconds = scale * each.seconds - pause
         drained = _DRAINING * (1 - each.closed) if each.waves > 1 else 0.0
         closed = each.closed / (1 - drained)
         turns.append(_Turn((1 - drained) * seconds, closed, each.last_wave, each))
-        idle = drained * seconds + max(gap, 0) + (_HANDOVER if each.waves else 0)
+        idle = drained * seconds + pause + gap + (_HANDOVER if each.waves else 0)
         turns += [_Turn(idle, is_gap=True)] if idle else []
     return turns
 
@@ -217,7 +221,7 @@ class _Job:
 
     def pace_behind(self, ahead: "_Job") -> float:
         own, other = self.turn, ahead.turn
-        if own.is_gap:
+        if own.is_gap or (own.launch and not own.launch.waves):  # A copy waits for no block.
             return 1.0
         if ahead.closed_left:
             return 0.0

@@ -188,13 +188,13 @@ def traced(kernels):
 @pytest.fixture
 def rules_alone(monkeypatch):
     """Without what was fitted to real cards, and which the scheduler's rules therefore lack."""
-    for name in ("_DRAINING", "_PILING", "_CROWDING", "_HANDOVER"):
+    for name in ("_DRAINING", "_PILING", "_CROWDING", "_HANDOVER", "_PAUSE"):
         monkeypatch.setattr(f"gpunb.experiments.interference.prediction.{name}", 0)
 
 
 def test_two_kernels_that_fit_together_still_crowd_each_other():
     half = traced([{"blocks": 32, "threads": 256, "registers": 32, "shared": 0, "duration": 1e-3}])
-    assert predict(half, half).slowdowns == pytest.approx((1.12, 1.12), abs=0.01)
+    assert predict(half, half).slowdowns == pytest.approx((1.17, 1.17), abs=0.01)
 
 
 def test_short_kernels_lose_more_to_sharing_than_long_ones():

@@ -15,7 +15,7 @@ import pytest
 import gpunb
 from gpunb.experiments.interference import best_sharing, colocate, deployment, two_lanes
 from gpunb.experiments.interference.gpu import serving, streams
-from gpunb.experiments.interference.gpu.processes import JobFailed
+from gpunb.experiments.interference.gpu.processes import JobFailed, Starter
 from gpunb.experiments.interference.gpu.serving import Spell
 from gpunb.experiments.interference.gpu.streams import Calls
 
@@ -108,6 +108,13 @@ def test_clients_that_did_not_join_are_not_called_mps(pretend, host, monkeypatch
 def test_a_job_that_fails_leaves_no_process(pretend, host, maker, error, message):
     with pytest.raises(error, match=message):
         colocate(maker, "jobs:make", processes="mps", device=pretend.card)
+
+
+def test_processes_that_were_started_ahead_get_their_variables_or_end(pretend, host):
+    with contextlib.closing(Starter(pretend.card, ahead=2)) as starter:
+        with deployment.under_mps({"a": "jobs:make", "b": "jobs:make"}, starter) as jobs:
+            assert jobs.slowest() > 0
+        assert len(starter._waiting) == 2
 
 
 def test_an_interrupt_leaves_no_process(pretend, host, monkeypatch):

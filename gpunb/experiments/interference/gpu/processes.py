@@ -5,6 +5,7 @@ A process ends when its connection closes, so that none outlives a parent that w
 
 import contextlib
 import dataclasses
+import importlib
 import os
 import pickle
 import pkgutil
@@ -16,7 +17,7 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
@@ -34,6 +35,7 @@ from gpunb.timing.gpu import Work
 Maker = str | Callable[[], Any]
 
 LONGEST_START = 600.0
+_SLOW_IMPORTS = ("cupy", "torch")  # Neither starts CUDA.
 
 
 class JobFailed(RuntimeError):
@@ -50,25 +52,14 @@ def job_from(maker: Maker, name: str) -> Work:
 
 
 class Process:
-    """One job's process. It starts to make the job at once, and `close` ends it."""
+    """One job's process. It imports its libraries at once, and `close` ends it."""
 
-    def __init__(self, name: str, maker: Maker, card: Device, variables: Mapping[str, str]) -> None:
-        try:
-            job = cloudpickle.dumps(maker)
-        except (TypeError, pickle.PicklingError) as error:
-            raise InputError(
-                f"{name} cannot be sent to another process ({error}). Pass a function that makes "
-                "its own arrays and models, and returns the job."
-            ) from None
-        self.name, self.rough_seconds = name, 0.0
+    def __init__(self, card: Device) -> None:
+        self.name, self.rough_seconds, self._card = "", 0.0, card
         self._connection, theirs = Pipe()
         self._printed = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it.)
         path = os.pathsep.join(map(os.path.abspath, sys.path))
-        env = os.environ | {
-            "CUDA_VISIBLE_DEVICES": card.uuid or "0",
-            "PYTHONPATH": path,
-            **variables,
-        }
+        env = os.environ | {"CUDA_VISIBLE_DEVICES": card.uuid or "0", "PYTHONPATH": path}
         with theirs:  # In a session of its own, an interrupt cannot kill it in mid-kernel.
             self._process = subprocess.Popen(
                 [sys.executable, "-c", f"import {__name__} as m; m.work_for({theirs.fileno()})"],
@@ -79,7 +70,19 @@ class Process:
                 env=env,
                 start_new_session=True,
             )
-        self.send((name, job, dataclasses.replace(card, ordinal=0)))
+        self.send([name for name in list(sys.modules) if name in _SLOW_IMPORTS])
+
+    def make_job(self, name: str, maker: Maker, variables: Mapping[str, str]) -> None:
+        """CUDA starts there only now, so it sees these environment variables."""
+        try:
+            job = cloudpickle.dumps(maker)
+        except (TypeError, pickle.PicklingError) as error:
+            raise InputError(
+                f"{name} cannot be sent to another process ({error}). Pass a function that makes "
+                "its own arrays and models, and returns the job."
+            ) from None
+        self.name = name
+        self.send((name, job, dataclasses.replace(self._card, ordinal=0), dict(variables)))
 
     def await_job(self) -> None:
         if not self.rough_seconds:
@@ -109,6 +112,8 @@ class Process:
     def dismiss(self) -> None:
         """Tell it to end, without waiting for that."""
         self._connection.close()
+        if not self.name:  # It has no job to finish.
+            self._process.kill()
 
     def close(self) -> None:
         """It first finishes its work on the card, if it has begun any and does not hang."""
@@ -121,6 +126,25 @@ class Process:
                 os.killpg(self._process.pid, signal.SIGKILL)  # and any that the job started
             self._process.wait()
             self._printed.close()
+
+
+class Starter:
+    """Starts processes. With `ahead`, so many more import their libraries before they are due."""
+
+    def __init__(self, card: Device, ahead: int = 0) -> None:
+        self.card, self._ahead, self._waiting = card, ahead, list[Process]()
+
+    @contextlib.contextmanager
+    def process(self, name: str, maker: Maker, variables: Mapping[str, str]) -> Iterator[Process]:
+        while len(self._waiting) <= self._ahead:
+            self._waiting.append(Process(self.card))
+        with contextlib.closing(self._waiting.pop(0)) as process:
+            process.make_job(name, maker, variables)
+            yield process
+
+    def close(self) -> None:
+        while self._waiting:
+            self._waiting.pop().close()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -152,7 +176,11 @@ class InProcesses:
 def work_for(descriptor: int) -> None:
     """What a job's process does."""
     parent = Connection(descriptor)
-    name, job, card = parent.recv()
+    for library in parent.recv():
+        with contextlib.suppress(ImportError):
+            importlib.import_module(library)
+    name, job, card, variables = parent.recv()
+    os.environ.update(variables)
     spells, halted = queue.SimpleQueue[Spell | None](), threading.Event()
 
     def listen() -> None:
