@@ -55,7 +55,8 @@ class MemoryIndex(display.Described):
         screen: On a GPU, keep an int8 copy of the vectors, which makes large searches faster and
             takes a quarter more memory. The results are the same. A search uses it if `dim` is
             from 64 to 3,072, `k` is at most 128, the vectors take most of the L2 cache or more,
-            and there are about a thousand memories for each match.
+            and there are about a thousand memories for each match. An index with `dim` of 256 or
+            more and an int8 copy twice the size of L2 also keeps a five-bit copy, if there is room.
         links: The kinds of edge to make in the graph that `search(hops=...)` walks. The default is
             MARS's five, which ignore content and are not replaced when a memory goes: "ring" links
             each memory to the next three, "skips" links at distances that are powers of two,
@@ -548,7 +549,7 @@ class MemoryIndex(display.Described):
             count: The index's capacity.
             dim: The length of each vector.
             device: As for `MemoryIndex`.
-            screen: Whether a GPU would keep the int8 copy.
+            screen: Whether a GPU would keep the rounded copies.
             rows: As for `MemoryIndex`. The host or the file then needs 4 bytes for each value.
 
         Returns:

@@ -97,13 +97,13 @@ def latency_chart(
 
 
 def _limits(data: pd.DataFrame, x: alt.X, y: alt.Y, time_of_codes: float) -> alt.Chart:
-    """The time to read every memory once, as float32 and as int8."""
+    """The time to read every memory once, as float32, as int8 and at five bits a value."""
     sizes = data[["n"]].drop_duplicates().sort_values("n")
     floors = pd.concat(
         sizes.assign(time=sizes["n"] * size * time_of_codes, limit=f"reading {name}")
-        for name, size in (("float32", 4), ("int8", 1))
+        for name, size in (("float32", 4), ("int8", 1), ("five bits", 5 / 8))
     )
-    dashes = alt.StrokeDash("limit:N", title=None).scale(range=[[6, 4], [2, 3]])
+    dashes = alt.StrokeDash("limit:N", title=None).scale(range=[[1, 2], [8, 4], [4, 3]])
     return alt.Chart(floors).mark_line(color="#888888").encode(x=x, y=y, strokeDash=dashes)
 
 

@@ -97,7 +97,7 @@ def test_every_repeat_counts_towards_the_deadlines(project):
 
 
 def test_a_headline_is_of_the_latest_code_alone(project):
-    (before,) = gpunb.load_runs(*project.glob("data/reference/h100/retrieval-scale-*.gz")).records
+    (before,) = gpunb.load_runs(*project.glob("data/reference/h200/retrieval-scale-*.gz")).records
     small = [entry for entry in before["results"] if entry["axes"].get("n") == 10_000]
     after = before | {"run_id": "9", "case_source": "edited", "results": small}
     ((_, table),) = first_tables(Runs([before, after]))
