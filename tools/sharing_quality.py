@@ -27,7 +27,7 @@ from gpunb.experiments.interference import best_sharing, colocate, predict, prof
 from gpunb.experiments.interference.deployment import Makers, Ways
 from gpunb.experiments.interference.gpu import mps
 from gpunb.experiments.interference.gpu.processes import InProcesses, Process, Starter
-from gpunb.experiments.interference.gpu.serving import InThreads, Jobs, run_spell
+from gpunb.experiments.interference.gpu.serving import InThreads, Jobs, run_spell, typical_seed
 from gpunb.experiments.interference.gpu.streams import Tenant
 from gpunb.experiments.interference.study.transformer import step_of
 from gpunb.timing.gpu import Work
@@ -41,7 +41,7 @@ PAIRS = [
 ]
 SECONDS, LOAD, SLACK = 1.0, 0.2, 2.0
 LENIENCE = 1.25  # A way that misses by no more on a short run still gets the longer one.
-SEED = 1000  # of arrivals that best_sharing never meets
+DRAW = 1000  # of arrivals that best_sharing never meets
 IN_ONE_PROCESS = ("streams", "priorities")  # A graph would ignore a split.
 
 
@@ -122,7 +122,8 @@ def every_way(makers: Makers, card: Device, shares: set[int]) -> Iterator[dict[s
         yield ways
 
 
-def tail_and_work(jobs: Jobs, rate: float, seconds: float, seed: int) -> tuple[float, float]:
+def tail_and_work(jobs: Jobs, rate: float, seconds: float, draw: int) -> tuple[float, float]:
+    seed = typical_seed(rate, seconds, draw)
     urgent, background = run_spell(jobs, (0, 1), (rate, None), seconds, seed)
     return np.quantile(urgent.seconds, 0.99, method="higher"), background.per_second
 
@@ -132,7 +133,7 @@ def search(pair: str) -> dict[str, str]:
     rate = LOAD / seconds_a_call(job := urgent())
     trial = max(2, 300 / rate)
     tenant = Tenant.move_in("urgent", job, two_lanes()[0])
-    (alone,) = run_spell(InThreads([tenant]), [0], [rate], trial, SEED)
+    (alone,) = run_spell(InThreads([tenant]), [0], [rate], trial, typical_seed(rate, trial, DRAW))
     limit, began = SLACK * np.quantile(alone.seconds, 0.99), time.monotonic()
     found = best_sharing(urgent, background, rate=rate, p99=limit)
     row = {"limit": quantity(limit, "s"), "took": quantity(time.monotonic() - began, "s")}
@@ -140,9 +141,9 @@ def search(pair: str) -> dict[str, str]:
     shares = {*range(10, 101, 10), *map(int, re.findall(r"\d+", found.best or ""))}
     makers = {"urgent": urgent, "background": background}
     with every_way(makers, resolve_device(), shares) as ways:
-        short = {name: tail_and_work(jobs, rate, trial / 2, SEED) for name, jobs in ways.items()}
+        short = {name: tail_and_work(jobs, rate, trial / 2, DRAW) for name, jobs in ways.items()}
         print(pd.DataFrame(short, ["p99_seconds", "background_per_second"]).T.to_string())
-        longer = functools.cache(lambda name: tail_and_work(ways[name], rate, 3 * trial, SEED + 1))
+        longer = functools.cache(lambda name: tail_and_work(ways[name], rate, 3 * trial, DRAW + 1))
         by_work = sorted(short, key=lambda name: -short[name][1])
         hopeful = (name for name in by_work if short[name][0] <= LENIENCE * limit)
         best = next((name for name in hopeful if longer(name)[0] <= limit), None)

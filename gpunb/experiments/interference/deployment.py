@@ -33,6 +33,7 @@ Deployed = contextlib.AbstractContextManager[Jobs]
 
 _FASTEST_RATE = 1e5
 _CORES_TO_START_AHEAD = 8  # With fewer, the next way's imports could disturb a trial.
+BACKING_OFF = 0.88
 _HALVINGS = 4  # which find a share to within 7%
 
 
@@ -125,6 +126,7 @@ class Way(NamedTuple):
     setup: str  # the lines that a user would write
     jobs: Callable[[], Deployed]
     unconfined: Callable[[], Deployed] | None = None  # the same jobs, if `jobs` confines the first
+    smaller: "Callable[[], Way] | None" = None  # with `BACKING_OFF` of the background job's share
 
 
 class Ways:
@@ -180,7 +182,18 @@ class Ways:
             f"wait; echo quit | {mps.CONTROL}"
         )
         jobs = functools.partial(self._apart, functools.partial(under_mps, of_second=own))
-        return Way(f"MPS, {percent}% for the background", setup, jobs)
+        smaller = self._smaller(self._under_mps, percent)
+        return Way(f"MPS, {percent}% for the background", setup, jobs, smaller=smaller)
+
+    def _split(self, percent: int) -> Way:
+        sms = max(1, Sizes.of(self._card).sms * (100 - percent) // 100)
+        way = self._in_threads(f"{percent}% of the SMs for the background", sms=sms)
+        smaller = self._smaller(self._split, percent)
+        return way._replace(unconfined=self._in_threads("").jobs, smaller=smaller)
+
+    def _smaller(self, way_of: Callable[[int], Way], percent: int) -> Callable[[], Way] | None:
+        less = int(BACKING_OFF * percent)
+        return functools.partial(way_of, less) if less and self._percents is None else None
 
     def _unequal_streams(self, kinds: Sequence[str]) -> Iterator[Way]:
         urgent_is_graph, background_is_graph = map(serving.replays_a_graph, self._tenants())
@@ -194,10 +207,7 @@ class Ways:
         if SPLITS in kinds and background_is_graph:
             self._notes.append("Not tried: splits. The background job's graph would ignore them.")
         elif SPLITS in kinds:
-            for percent in self._shares():
-                sms = max(1, Sizes.of(self._card).sms * (100 - percent) // 100)
-                way = self._in_threads(f"{percent}% of the SMs for the background", sms=sms)
-                yield way._replace(unconfined=self._in_threads("").jobs)
+            yield from map(self._split, self._shares())
 
     def _in_threads(self, name: str, **options: Any) -> Way:
         arguments = ", ".join(f"{key}={value}" for key, value in options.items())

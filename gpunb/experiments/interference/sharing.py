@@ -114,7 +114,8 @@ def best_sharing(
     """Find the way to share a card that does most background work within an urgent job's p99.
 
     Each way gets the same random arrivals. The best are then run again, on fresh arrivals and for
-    three times as long, until one keeps the limit or three have failed.
+    three times as long, until one keeps the limit or three have failed. One that fails competes
+    again with a smaller share of the card, if it has a share.
 
     Args:
         urgent: A function that makes the job and returns it, or its name, such as "serve:make". It
@@ -172,13 +173,25 @@ def best_sharing(
                 if not (trials.rows or isinstance(error, DeviceError)):
                     raise  # The job has worked in no way, so the fault is probably its own.
                 notes.append(f"Not tried: {way.name}. {str(error).strip().splitlines()[-1]}")
-        finalists = [way for _, way in sorted(passed, key=lambda pair: -pair[0])[:_MOST_CONFIRMED]]
-        best = next((way.name for way in finalists if trials.keeps_limit(way, again=True)), None)
+        best = _confirmed(passed, trials)
     if not trials.rows:
         raise DeviceError(f"None of these ways works here. {' '.join(notes)}")
     if not trials.rows[0]["keeps_limit"]:
         notes.append("The urgent job misses the limit even alone. Lower its rate, or raise p99.")
     return Sharing(best, pd.DataFrame(trials.rows), limit, card.name, notes)
+
+
+def _confirmed(passed: list[tuple[float, Way]], trials: "_Trials") -> str | None:
+    """Of the ways with their work. One that misses now competes again with a smaller share."""
+    for _ in range(_MOST_CONFIRMED):
+        if not passed:
+            break
+        work, way = max(passed, key=lambda pair: pair[0])
+        if trials.keeps_limit(way, again=True):
+            return way.name
+        passed = [pair for pair in passed if pair[1].name != way.name]
+        passed += [(deployment.BACKING_OFF * work, way.smaller())] if way.smaller else []
+    return None
 
 
 def _checked_share(share: object) -> int:
@@ -209,8 +222,10 @@ class _Trials:
         return bool(self.rows[-1]["keeps_limit"])
 
     def _run(self, way: Way, jobs: Jobs, places: list[int], again: bool) -> None:
-        length, seed = (_CONFIRMING, len(self.rows)) if again else (1, 0)
-        urgent, *other = serving.run_spell(jobs, places, self._rates, length * self._seconds, seed)
+        length, draw = (_CONFIRMING, len(self.rows)) if again else (1, 0)
+        seconds = length * self._seconds
+        seed = serving.typical_seed(self._rates[0] or 0, seconds, draw)
+        urgent, *other = serving.run_spell(jobs, places, self._rates, seconds, seed)
         p50, p99 = np.quantile(urgent.seconds, [0.5, 0.99], method="higher")
         falls_behind = serving.is_overloaded(urgent.unserved, len(urgent.seconds))
         self.rows.append(

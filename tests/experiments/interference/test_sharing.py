@@ -158,7 +158,7 @@ def test_a_graph_that_the_split_did_not_confine(pretend, monkeypatch):
 def scripted(pretend, monkeypatch):
     """Runs `best_sharing` on ways whose runs give these p99s in turn, and this much work."""
 
-    def run(**ways):
+    def run(smaller=(), **ways):
         class Jobs:
             def __init__(self, tails, work, unserved=0):
                 self.tails, self.work, self.unserved = iter(tails), work, unserved
@@ -179,6 +179,9 @@ def scripted(pretend, monkeypatch):
         listed = [
             deployment.Way(name, f"# {name}", lambda own=own: own) for name, own in made.items()
         ]
+        if smaller:
+            less = deployment.Way("smaller", "", lambda: contextlib.nullcontext(Jobs(*smaller)))
+            listed[0] = listed[0]._replace(smaller=lambda: less)
         monkeypatch.setattr(deployment.Ways, "of", lambda *_: listed)
         return best_sharing(print, print, rate=100, p99=0.005, device=pretend.card)
 
@@ -196,6 +199,38 @@ def test_the_most_work_within_the_limit_wins_once_it_is_confirmed(scripted):
     assert run.table("ways").query("is_best")["background_per_second"].tolist() == pytest.approx(
         [70, 70]
     )
+
+
+@pytest.mark.parametrize(("other_work", "best"), [(10, "smaller"), (79, "other")])
+def test_a_way_that_fails_its_confirmation_competes_with_a_smaller_share(
+    scripted, other_work, best
+):
+    ways = {"lucky": ([0.004, 0.006], 80), "other": ([0.002] * 2, other_work)}
+    assert scripted(smaller=([0.004], 72), **ways).best == best
+
+
+def test_only_shares_that_were_searched_for_back_off(pretend):
+    searched, given = (
+        next(deployment.Ways({}, pretend.card, p, []).of(["mps"])) for p in (None, [9])
+    )
+    assert searched.smaller().smaller().name == "MPS, 77% for the background"
+    assert given.smaller is None
+
+
+def test_queued_requests_wait_for_those_before():
+    np.testing.assert_allclose(serving.queued_seconds(np.array([0, 1, 1, 9.0]), 2), [2, 3, 5, 2])
+
+
+@pytest.mark.parametrize("load", [0.2, 0.4])
+def test_typical_arrivals_give_the_p99_of_the_long_run(load):
+    def tail(seconds, seed):
+        times = serving.queued_seconds(Spell(0, seconds, 200, 2 * seed).arrivals(), load / 200)
+        return np.quantile(times[len(times) // 10 :], 0.99)
+
+    seeds, truth = [serving.typical_seed(200, 2, draw) for draw in range(30)], tail(2000, 0)
+    typical, lucky = ([abs(tail(2, s) / truth - 1) for s in each] for each in (seeds, range(30)))
+    assert len(set(seeds)) == 30
+    assert np.mean(typical) < 0.05 and np.mean(lucky) > 2 * np.mean(typical)
 
 
 def test_a_way_that_falls_behind_or_fails_does_not_win(scripted):

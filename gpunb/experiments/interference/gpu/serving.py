@@ -20,6 +20,7 @@ from gpunb.explanation import cupti
 
 SETTLING = 0.1  # of a spell, before which nothing counts
 _SPIN_SECONDS = 3e-4  # A sleep overshoots by about this much.
+_CANDIDATE_SEEDS, _LOADS, _REQUESTS_WITHOUT_LUCK = 64, (0.15, 0.3, 0.5), 20_000
 _LEAST_CALLS_ALONE = 12  # in a spell, so that a few end within it beside the other job
 
 
@@ -69,6 +70,29 @@ def long_enough(jobs: Jobs, seconds: float) -> float:
 def is_overloaded(unserved: int, requests: int) -> bool:
     """Whether more were still waiting at the end than luck explains."""
     return unserved > 2 + 0.05 * requests
+
+
+def typical_seed(rate: float, seconds: float, draw: int) -> int:
+    """For `run_spell`: one with which the first job's arrivals are as bursty as in the long run.
+
+    By luck alone, the p99 of a few hundred requests varies by a fifth. Each `draw` gives another
+    seed: that of some candidates whose p99 in a plain queue is nearest the p99 of them all.
+    """
+    seeds = range(draw * _CANDIDATE_SEEDS, (draw + 1) * _CANDIDATE_SEEDS)
+    if rate * seconds > _REQUESTS_WITHOUT_LUCK:
+        return seeds[0]
+    arrivals = np.array([Spell(0, seconds, rate, 2 * seed).arrivals() for seed in seeds])
+    counted, misses = slice(round(SETTLING * arrivals.shape[1]), None), np.zeros(len(seeds))
+    for load in _LOADS:
+        times = queued_seconds(arrivals, load / rate)[:, counted]
+        misses += np.log(np.quantile(times, 0.99, axis=1) / np.quantile(times, 0.99)) ** 2
+    return seeds[misses.argmin()]
+
+
+def queued_seconds(arrivals: np.ndarray, service: float) -> np.ndarray:
+    """Each request's time, if all take `service` and are answered in order, along the last axis."""
+    slack = arrivals - service * np.arange(arrivals.shape[-1])
+    return np.maximum.accumulate(slack, axis=-1) - slack + service
 
 
 def run_spell(
