@@ -26,6 +26,8 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 os.environ["GPUNB_RAISE_FAULTS"] = "1"  # A summary would otherwise go on, with a note.
+STARTUP = str(Path(__file__).with_name("startup"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), STARTUP]))
 
 
 def pytest_addoption(parser):

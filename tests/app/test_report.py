@@ -87,12 +87,16 @@ def test_any_text_survives_markdown(text):
     assert page.text.split() == ["h", *text.split()]
 
 
-def test_the_page_works_offline_in_a_browser(odd_runs, project, tmp_path):
+@pytest.mark.parametrize(
+    "reference", ["*/[sty]*.gz", pytest.param("*", marks=pytest.mark.thorough)]
+)
+def test_the_page_works_offline_in_a_browser(odd_runs, project, tmp_path, reference):
     pytest.importorskip("vl_convert")
     playwright = pytest.importorskip("playwright.sync_api")
     if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("no Chromium on PATH")
-    path = write_report(gpunb.load_runs(odd_runs, project / "data/reference"), tmp_path / "r.html")
+    runs = gpunb.load_runs(odd_runs, *sorted(project.glob(f"data/reference/{reference}")))
+    path = write_report(runs, tmp_path / "r.html")
     with playwright.sync_playwright() as driver:
         page = driver.chromium.launch(executable_path=browser).new_context(offline=True).new_page()
         requests, complaints = [], []

@@ -23,7 +23,7 @@ def label(path):
 
 @pytest.mark.parametrize(
     "architecture",
-    [75, 90, 120, *(pytest.param(each, marks=pytest.mark.thorough) for each in (80, 89))],
+    [75, 90, *(pytest.param(each, marks=pytest.mark.thorough) for each in (80, 89, 120))],
 )
 @pytest.mark.parametrize("source", sorted(PACKAGE.rglob("*.cu")), ids=label)
 def test_every_kernel_compiles_and_fits_the_register_file(source, architecture, tmp_path):
@@ -56,8 +56,8 @@ def test_a_header_is_written_in_once(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "quads"),
-    [("search.cu", quads) for quads in (1, 240, 241, 5001)]
-    + [(name, quads) for name in ("screen.cu", "batch.cu") for quads in (16, 240, 768)]
+    [("search.cu", quads) for quads in (1, 236, 237, 5001)]
+    + [(name, quads) for name in ("screen.cu", "batch.cu") for quads in (16, 236, 768)]
     + [("file_rows.cu", quads) for quads in (1, 768, 5001)],
 )
 def test_search_fits_the_smallest_card_at_any_dimension(name, quads):

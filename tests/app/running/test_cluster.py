@@ -136,6 +136,7 @@ def test_no_kernel_outlives_the_batch(cluster, launch, trap, write_case, victim)
     trap.wait_until_empty()
 
 
+@pytest.mark.thorough
 def test_workers_that_join_or_are_unfit_disturb_nothing(
     cluster, invoke, launch, wait_until, write_case, project, tmp_path, monkeypatch
 ):

@@ -135,6 +135,7 @@ if n == 4:
     )
 
 
+@pytest.mark.thorough
 def test_two_batches_share_a_folder(command, launch, write_case, write_plan, tmp_path):
     write_case("n = 0")
     arguments = "run", write_plan(matrix={"n": [1, 2]}), "--out", tmp_path / "out"

@@ -19,7 +19,7 @@ def test_each_experiment_of_the_reference_stands_beside_a_peer(project):
     tables = dict(first_tables(runs))
     assert list(tables) == ["GPU: NVIDIA H100 80GB HBM3", "GPU: NVIDIA H200"]
     rows = pd.concat(tables).drop_duplicates("experiment", keep="last").set_index("experiment")
-    by_tools = ["boosting_losses", "planted_causes", "planted_times", "tune_quality"]
+    by_tools = ["planted_causes", "planted_times", "tune_quality"]
     assert rows.drop(by_tools)["result"].str.endswith("passed").all()
     assert (rows.loc[by_tools, "result"] == "1 run without checks").all()
     peers = {

@@ -1,9 +1,13 @@
 """Searches through the rounded copies, single and in batches, against the full float32 scan."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
 from gpunb.experiments.retrieval import MemoryIndex, reference
+from gpunb.experiments.retrieval.search import Hits, HitsInBatch
 from gpunb.experiments.retrieval.study import NEAR_TIE, Truth, exact_cosines
 
 
@@ -214,6 +218,30 @@ def test_the_cards_five_bit_bounds_match_numpy(always_sift, dim):
 
 
 @pytest.mark.gpu
+def test_a_sift_follows_an_index_through_its_changes(always_sift):
+    query, *vectors = np.random.default_rng(0).standard_normal((7001, 256))
+    index, away = MemoryIndex(256, device="gpu", links=[]), 0.01 * query + vectors[0]
+    away -= 0.5 * query * (away @ query) / (query @ query)
+    away *= np.sign(away @ query)
+
+    def assert_exact(index):
+        assert index._engine.sifts(index._request(query))
+        assert_as_full_scan(index.search(query, now=0), index, query, {"now": 0})
+
+    for part in (vectors[:2000], vectors[2000:]):  # It grows.
+        index.add(part)
+        assert_exact(index)
+    (heavy,) = index.add(away, importance=1e6)
+    assert index.search(query).ids[0] == heavy
+    index.set_importance(heavy, 0)
+    index.remove(index.search(query).ids)
+    assert_exact(index)
+    index.capacity = len(index)
+    index.add(query)
+    assert_exact(copy.deepcopy(index))
+
+
+@pytest.mark.gpu
 def test_a_sift_that_rules_out_little_is_left_out_for_a_while(always_sift, monkeypatch):
     monkeypatch.setattr("gpunb.experiments.retrieval.gpu.search._UNSIFTED_SEARCHES", 2)
     for kind, expected in (("random", [True] * 4), ("duplicates", [False, False, True, False])):
@@ -256,6 +284,17 @@ def test_a_batch_answers_as_single_searches_do(device, kind, count, dim, queries
         batch = index.search_batch(queries, **options)
         for hits, query in zip(batch, queries, strict=True):
             assert_as_full_scan(hits, index, query, options)
+
+
+def test_the_hits_of_a_gpus_batch_act_as_any_others():
+    index, (query, _) = build("cpu", "random", 9, 4)
+    plain = index.search(query)
+    tables = np.full((2, len(plain._table), 10), -7)
+    tables[1, :, : len(plain)] = plain._table
+    in_batch = HitsInBatch((tables, [10, len(plain)]), 1)
+    for hits in (in_batch, copy.copy(in_batch), pickle.loads(pickle.dumps(in_batch))):
+        assert isinstance(hits, Hits) and repr(hits) == repr(plain) == repr(hits.merged())
+        assert (len(hits), len(hits.related), hits.gpu_seconds) == (8, 0, None)
 
 
 def test_empty_batches_and_empty_indexes(device):

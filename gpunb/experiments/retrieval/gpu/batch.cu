@@ -87,7 +87,8 @@ __device__ __forceinline__ void multiply_add(int (&first)[2], int (&second)[2], 
 
 // With the weight rounded up or down. A row that does not qualify weighs nothing.
 template <bool UPPER>
-__device__ __forceinline__ Weighted weighted(int row, const Memory& memory, const Request& request) {
+__device__ __forceinline__ Weighted weighted(int row, const Memory& memory,
+                                             const Request& request) {
   if (row >= request.count) return {};
   const Row facts = memory.rows[row];
   if (!qualifies(facts, request)) return {};
@@ -250,7 +251,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     has_more = __syncthreads_or(marks != 0);
     const int count = min(list.next, THREADS);
     const Row facts = memory.rows[threadIdx.x < count ? list.rows[threadIdx.x] : 0];
-    scan<true>(memory, vector, inverse_norm, [&](int i) { return list.rows[i]; }, count, list.cosines);
+    scan<true>(memory, vector, inverse_norm, [&](int i) { return list.rows[i]; }, count,
+               list.cosines);
     __syncthreads();
     if (threadIdx.x == 0) list.next = 0;
     const u64 key = threadIdx.x < count ? key_of(list.cosines[threadIdx.x], facts, request) : 0;

@@ -96,7 +96,8 @@ __device__ __forceinline__ unsigned reached_by(int k, unsigned value, Maxima& ma
   if (value) atomicMax(&maxima.of_group[threadIdx.x & (groups - 1)], value);
   __syncthreads();
   if (groups == 32) {  // As in `sort_few`.
-    const unsigned own = maxima.of_group[threadIdx.x / 32], other = maxima.of_group[threadIdx.x % 32];
+    const unsigned own = maxima.of_group[threadIdx.x / 32];
+    const unsigned other = maxima.of_group[threadIdx.x % 32];
     if (__popc(__ballot_sync(~0u, other >= own)) >= k && threadIdx.x % 32 == 0)
       atomicMax(&maxima.kth, own);
   } else if (threadIdx.x < groups) {

@@ -37,7 +37,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   if (threadIdx.x == blockDim.x - 1) *change.done = change.stamp;  // The host may refill now.
   if (change.row >= 0 && memory.codes && threadIdx.x < 32)
     encode_vector(vector, memory.codes + (i64)change.row * PIECES, memory.roundings + change.row);
-  if (change.row >= 0 && memory.tiles && threadIdx.x / 32 == 1) encode_five_bits(memory, change.row);
+  if (change.row >= 0 && memory.tiles && threadIdx.x / 32 == 1)
+    encode_five_bits(memory, change.row);
 }
 
 struct Block {
