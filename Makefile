@@ -25,7 +25,10 @@ run: $(RUN_STAMP)
 lab: $(LAB_STAMP)
 	$(BIN)/jupyter lab start.ipynb
 
-test: lint unit notebooks
+# mypy uses one core, and the slowest notebook another.
+test: $(TEST_STAMP)
+	$(MAKE) -j2 lint notebooks
+	$(MAKE) unit
 
 lint: $(TEST_STAMP)
 	$(BIN)/ruff check .

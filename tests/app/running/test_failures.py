@@ -92,6 +92,7 @@ def test_a_stopped_batch_leaves_no_kernel_and_resumes(
     assert runs.records[0] == first
 
 
+@pytest.mark.thorough
 def test_the_death_of_papermill_fails_one_case(launch, trap, write_case, write_plan, tmp_path):
     write_case("n = 0", trap.code)
     process = launch("gpunb", "run", write_plan(repeats=2), "--out", tmp_path / "out")
@@ -103,6 +104,7 @@ def test_the_death_of_papermill_fails_one_case(launch, trap, write_case, write_p
     assert (len(runs), problem.endswith("killed by signal 9.")) == (1, True)
 
 
+@pytest.mark.thorough
 def test_a_full_disk(write_case, write_plan, invoke, tmp_path):
     """Case 2 is too large for the disk, case 3 fits, and case 4 fills it to the last byte."""
     if subprocess.run("unshare -rm true", shell=True).returncode:

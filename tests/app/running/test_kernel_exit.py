@@ -43,6 +43,7 @@ def test_files_that_a_notebook_leaves_open_are_whole(invoke, write_case, tmp_pat
     assert gzip.decompress((tmp_path / "packed.gz").read_bytes()) == b"d"
 
 
+@pytest.mark.thorough
 def test_a_thread_that_never_ends_does_not_hold_the_batch(invoke, write_case, write_plan):
     write_case("n = 0", "import threading; threading.Thread(target=threading.Event().wait).start()")
     assert invoke("run", write_plan(timeout=120), "--out", "out").exit_code == 0

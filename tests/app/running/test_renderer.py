@@ -134,6 +134,7 @@ def test_a_hang_or_a_crash_costs_only_that_chart(draw, write_charts, monkeypatch
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.thorough
 def test_a_batch_stopped_while_drawing_keeps_its_case(
     launch, invoke, write_case, wait_until, tmp_path, stop
 ):
