@@ -107,18 +107,18 @@ def every_way(makers: Makers, card: Device, shares: set[int]) -> Iterator[dict[s
             )
             return processes[-1]
 
-        under = stack.enter_context(mps.private_daemon(card)).variables
-        urgent, outside = start("urgent", under), mps.OUTSIDE
+        daemon = stack.enter_context(mps.private_daemon(card))
+        urgent, outside = start("urgent", daemon.variables), mps.OUTSIDE
         pairs = {"processes in turns": (start("urgent", outside), start("background", outside))}
         for share in sorted(shares):
-            background = start("background", under | mps.for_the_background(share))
+            background = start("background", daemon.variables | mps.for_the_background(share))
             pairs[f"MPS, {share}% for the background"] = urgent, background
         for each in processes:
             stack.callback(each.dismiss)
         in_threads = stack.enter_context(contextlib.closing(Ways(makers, card, [], [])))
         ways = {w.name: stack.enter_context(w.jobs()) for w in in_threads.of(IN_ONE_PROCESS)}
         ways |= {name: InProcesses(pair) for name, pair in pairs.items()}
-        mps.Daemon(under).require_clients(1 + len(shares))
+        daemon.require_clients(1 + len(shares))
         yield ways
 
 

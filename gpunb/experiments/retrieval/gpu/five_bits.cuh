@@ -9,14 +9,9 @@
 #pragma once
 
 #include "layout.cuh"
+#include "encode.cuh"
 
 constexpr float FIVE_BIT_STEPS = 15.49f;  // The largest value still rounds to 15.
-
-__device__ __forceinline__ float warp_sum(float value) {
-  for (int distance = 16; distance > 0; distance /= 2)
-    value += __shfl_xor_sync(~0u, value, distance);
-  return value;
-}
 
 // Every thread of the block gets the same sum. Each call needs an array of its own.
 __device__ __forceinline__ float block_sum(float value, float (&of_warp)[32]) {
@@ -42,8 +37,7 @@ __device__ __forceinline__ void encode_five_bits(const Memory& memory, i64 row) 
   const auto rest = [&](int i) { return i < WIDTH ? fmaf(-along, centre[i], vector[i]) : 0; };
 #pragma unroll 8
   for (int i = lane; i < WIDTH; i += 32) largest = fmaxf(largest, fabsf(rest(i)));
-  for (int distance = 16; distance > 0; distance /= 2)
-    largest = fmaxf(largest, __shfl_xor_sync(~0u, largest, distance));
+  largest = warp_max(largest);
   const float scale = __uint_as_float(rounded_up(fmaxf(largest / FIVE_BIT_STEPS, 1e-20f)));
   const float steps = 1 / scale;
 
