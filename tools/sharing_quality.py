@@ -115,7 +115,7 @@ def every_way(makers: Makers, card: Device, shares: set[int]) -> Iterator[dict[s
             pairs[f"MPS, {share}% for the background"] = urgent, background
         for each in processes:
             stack.callback(each.dismiss)
-        in_threads = stack.enter_context(contextlib.closing(Ways(makers, card, [], [])))
+        in_threads = stack.enter_context(contextlib.closing(Ways(makers, card, [])))
         ways = {w.name: stack.enter_context(w.jobs()) for w in in_threads.of(IN_ONE_PROCESS)}
         ways |= {name: InProcesses(pair) for name, pair in pairs.items()}
         daemon.require_clients(1 + len(shares))

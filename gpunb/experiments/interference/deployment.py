@@ -33,8 +33,6 @@ Deployed = contextlib.AbstractContextManager[Jobs]
 
 _FASTEST_RATE = 1e5
 _CORES_TO_START_AHEAD = 8  # With fewer, the next way's imports could disturb a trial.
-BACKING_OFF = 0.88
-_HALVINGS = 4  # which find a share to within 7%
 
 
 def checked_rates(rates: object) -> Rates:
@@ -126,25 +124,20 @@ class Way(NamedTuple):
     setup: str  # the lines that a user would write
     jobs: Callable[[], Deployed]
     unconfined: Callable[[], Deployed] | None = None  # the same jobs, if `jobs` confines the first
-    smaller: "Callable[[], Way] | None" = None  # with `BACKING_OFF` of the background job's share
+    percent: int = 100  # of the SMs, that the background job may use
+    with_percent: "Callable[[int], Way] | None" = None  # if that can be changed
 
 
 class Ways:
-    """Those for an urgent job and a background job, of which the card holds one copy at a time.
+    """Those for an urgent job and a background job, of which the card holds one copy at a time."""
 
-    Without `percents`, it searches for the background job's largest share. Whoever tries a way then
-    sets `was_kept`, to whether that kept the limit, before asking for the next.
-    """
-
-    def __init__(
-        self, makers: Makers, card: Device, percents: list[int] | None, notes: list[str]
-    ) -> None:
-        self.was_kept = False
-        self._makers, self._card, self._percents, self._notes = makers, card, percents, notes
+    def __init__(self, makers: Makers, card: Device, notes: list[str]) -> None:
+        self._makers, self._card, self._notes = makers, card, notes
         self._made: dict[str, Work] = {}
         self._starter = Starter(card, ahead=2 * ((os.cpu_count() or 1) >= _CORES_TO_START_AHEAD))
 
     def of(self, kinds: Sequence[str]) -> Iterator[Way]:
+        """One of each kind. Where the share can be changed, it has the first that is tried."""
         if STREAMS in kinds:
             yield self._in_threads("two streams")
         if {PRIORITIES, SPLITS} & set(kinds):
@@ -154,8 +147,6 @@ class Ways:
             yield Way("processes in turns", setup, functools.partial(self._apart, taking_turns))
         if MPS in kinds:
             yield self._under_mps(100)
-            if self._percents is not None or not self.was_kept:
-                yield from map(self._under_mps, self._shares())
 
     def close(self) -> None:
         self._starter.close()
@@ -164,13 +155,6 @@ class Ways:
     def _unmake(self) -> None:
         self._made = {}
         release_memory(self._card)
-
-    def _shares(self) -> Iterator[int]:
-        yield from self._percents or ()
-        kept, missed = 0, 100
-        for _ in range(_HALVINGS if self._percents is None else 0):
-            yield (middle := (kept + missed) // 2)
-            kept, missed = (middle, missed) if self.was_kept else (kept, middle)
 
     def _under_mps(self, percent: int) -> Way:
         own = mps.for_the_background(percent)
@@ -182,18 +166,14 @@ class Ways:
             f"wait; echo quit | {mps.CONTROL}"
         )
         jobs = functools.partial(self._apart, functools.partial(under_mps, of_second=own))
-        smaller = self._smaller(self._under_mps, percent)
-        return Way(f"MPS, {percent}% for the background", setup, jobs, smaller=smaller)
+        name = f"MPS, {percent}% for the background"
+        return Way(name, setup, jobs, percent=percent, with_percent=self._under_mps)
 
     def _split(self, percent: int) -> Way:
         sms = max(1, Sizes.of(self._card).sms * (100 - percent) // 100)
         way = self._in_threads(f"{percent}% of the SMs for the background", sms=sms)
-        smaller = self._smaller(self._split, percent)
-        return way._replace(unconfined=self._in_threads("").jobs, smaller=smaller)
-
-    def _smaller(self, way_of: Callable[[int], Way], percent: int) -> Callable[[], Way] | None:
-        less = int(BACKING_OFF * percent)
-        return functools.partial(way_of, less) if less and self._percents is None else None
+        unconfined = self._in_threads("").jobs
+        return way._replace(unconfined=unconfined, percent=percent, with_percent=self._split)
 
     def _unequal_streams(self, kinds: Sequence[str]) -> Iterator[Way]:
         urgent_is_graph, background_is_graph = map(serving.replays_a_graph, self._tenants())
@@ -207,7 +187,7 @@ class Ways:
         if SPLITS in kinds and background_is_graph:
             self._notes.append("Not tried: splits. The background job's graph would ignore them.")
         elif SPLITS in kinds:
-            yield from map(self._split, self._shares())
+            yield self._split(50)
 
     def _in_threads(self, name: str, **options: Any) -> Way:
         arguments = ", ".join(f"{key}={value}" for key, value in options.items())

@@ -1,9 +1,10 @@
 """`best_sharing` and its result: the way to share a card that keeps an urgent job's p99."""
 
 import contextlib
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,10 @@ ALONE = "the urgent job alone"
 _LEAST_REQUESTS = 300  # for a p99 that is more than the slowest
 _CONFIRMING = 3  # times as long as a trial
 _MOST_CONFIRMED = 3
+_AIM = 0.96  # of the limit. A share that only just keeps it would miss on every other run.
+_MOST_SHARES = 6  # tried for one way
+_NEGLIGIBLE = 0.04  # of the background work, which is not worth another trial
+_SHRINKING = 0.8, 0.96  # the least and the most that is left of a share that missed
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -126,7 +131,7 @@ def best_sharing(
         ways: Which to try, of "streams" (two of one process), "priorities", "splits" (of the SMs),
             "turns" (two processes) and "mps" (two processes under a private daemon, with shares).
         shares: The percentages of the SMs to try for the background job, in splits and under MPS.
-            None looks for the largest that keeps the limit, by halving the range four times.
+            None looks for the largest that keeps the limit, by halving the range.
         seconds: The length of each trial. By default 2, or enough for 300 requests. It is raised
             to the time of twelve calls of the slower job.
         device: The GPU: "auto", "gpu", "gpu:1", "gpu:UUID" or a `Device`.
@@ -155,42 +160,67 @@ def best_sharing(
         if kind not in KINDS:
             raise InputError(f"There is no way {kind!r}. {suggest(kind, KINDS)}")
     percents = None if shares is None else list(map(_checked_share, shares))
-    card, notes, passed = require_gpu(device, "best_sharing"), list[str](), []
-    trials = _Trials(rates, limit, length)
-    with card.use(), contextlib.closing(Ways(makers, card, percents, notes)) as possible:
+    card, trials = require_gpu(device, "best_sharing"), _Trials(rates, limit, length)
+    with card.use(), contextlib.closing(Ways(makers, card, trials.notes)) as possible:
         for way in possible.of(kinds):
-            possible.was_kept = False
-            try:
-                if trials.keeps_limit(way):
-                    possible.was_kept = True
-                    passed.append((trials.work, way))
-            except Stuck:
-                raise
-            except mps.NoMps as obstacle:
-                notes.append(f"Not tried: MPS, since {obstacle}.")
-                break  # Its ways come last.
-            except (InputError, JobFailed) as error:
-                if not (trials.rows or isinstance(error, DeviceError)):
-                    raise  # The job has worked in no way, so the fault is probably its own.
-                notes.append(f"Not tried: {way.name}. {str(error).strip().splitlines()[-1]}")
-        best = _confirmed(passed, trials)
+            if not way.with_percent:
+                trials.run(way)
+            elif percents is None:
+                _look_for_share(way, trials)
+            else:  # Without a share, MPS is a way of its own.
+                for percent in [100] * (way.percent == 100) + percents:
+                    trials.run(way.with_percent(percent)._replace(with_percent=None))
+        best = _confirmed(trials)
     if not trials.rows:
-        raise DeviceError(f"None of these ways works here. {' '.join(notes)}")
+        raise DeviceError(f"None of these ways works here. {' '.join(trials.notes)}")
     if not trials.rows[0]["keeps_limit"]:
-        notes.append("The urgent job misses the limit even alone. Lower its rate, or raise p99.")
-    return Sharing(best, pd.DataFrame(trials.rows), limit, card.name, notes)
+        trials.notes += [
+            "The urgent job misses the limit even alone. Lower its rate, or raise p99."
+        ]
+    return Sharing(best, pd.DataFrame(trials.rows), limit, card.name, trials.notes)
 
 
-def _confirmed(passed: list[tuple[float, Way]], trials: "_Trials") -> str | None:
-    """Of the ways with their work. One that misses now competes again with a smaller share."""
+class _Outcome(NamedTuple):
+    way: Way
+    work: float  # background calls a second
+    tail: float  # the urgent job's p99 over the limit, or infinity if it fell behind
+
+
+def _look_for_share(way: Way, trials: "_Trials") -> None:
+    """Halve the range of the background job's share, until more could not be worth the trial."""
+    fits, misses, most_work = 0, 100, math.inf
+    for _ in range(_MOST_SHARES):
+        if not (way.with_percent and (outcome := trials.run(way))):
+            return
+        if outcome.tail <= _AIM:
+            fits = way.percent
+        else:
+            misses, most_work = way.percent, outcome.work
+        best_work = max((each.work for each in _contenders(trials)), default=0)
+        if misses - fits <= 1 or most_work <= (1 + _NEGLIGIBLE) * best_work:
+            return
+        way = way.with_percent((fits + misses) // 2)
+
+
+def _contenders(trials: "_Trials") -> list[_Outcome]:
+    return [each for each in trials.outcomes if each.tail <= (_AIM if each.way.with_percent else 1)]
+
+
+def _confirmed(trials: "_Trials") -> str | None:
+    """A way that misses on the longer run competes again, with its share cut by as much."""
+    contenders = _contenders(trials) or [each for each in trials.outcomes if each.tail <= 1]
     for _ in range(_MOST_CONFIRMED):
-        if not passed:
+        if not contenders:
             break
-        work, way = max(passed, key=lambda pair: pair[0])
-        if trials.keeps_limit(way, again=True):
+        way, work, _ = max(contenders, key=lambda each: each.work)
+        contenders = [each for each in contenders if each.way.name != way.name]
+        if not (outcome := trials.run(way, again=True)):
+            continue
+        if outcome.tail <= 1:
             return way.name
-        passed = [pair for pair in passed if pair[1].name != way.name]
-        passed += [(deployment.BACKING_OFF * work, way.smaller())] if way.smaller else []
+        left = float(np.clip(_AIM / outcome.tail, *_SHRINKING))
+        if way.with_percent and (percent := int(left * way.percent)):
+            contenders.append(_Outcome(way.with_percent(percent), left * work, _AIM))
     return None
 
 
@@ -204,12 +234,27 @@ class _Trials:
     def __init__(self, rates: Rates, limit: float, seconds: float) -> None:
         self._rates, self._limit, self._seconds = rates, limit, seconds
         self.rows: list[dict[str, Any]] = []
+        self.outcomes: list[_Outcome] = []
+        self.notes: list[str] = []
 
-    @property
-    def work(self) -> float:
-        return float(self.rows[-1]["background_per_second"])
+    def run(self, way: Way, again: bool = False) -> _Outcome | None:
+        """None if the way does not work here, and a note then says why."""
+        try:
+            self.outcomes.append(self._set_up_and_run(way, again))
+            return self.outcomes[-1]
+        except Stuck:
+            raise
+        except mps.NoMps as obstacle:
+            note = f"Not tried: MPS, since {obstacle}."
+        except (InputError, JobFailed) as error:
+            if not (self.rows or isinstance(error, DeviceError)):
+                raise  # The job has worked in no way, so the fault is probably its own.
+            cause = str(error).strip().splitlines()[-1]
+            note = f"Not {'confirmed' if again else 'tried'}: {way.name}. {cause}"
+        self.notes += [note] * (note not in self.notes)
+        return None
 
-    def keeps_limit(self, way: Way, again: bool = False) -> bool:
+    def _set_up_and_run(self, way: Way, again: bool) -> _Outcome:
         with way.jobs() as jobs:
             if not self.rows:
                 self._seconds = serving.long_enough(jobs, self._seconds)
@@ -217,17 +262,18 @@ class _Trials:
             if not self.rows:
                 whole = way.unconfined() if way.unconfined else contextlib.nullcontext(jobs)
                 with whole as alone:
-                    self._run(Way(ALONE, "", way.jobs), alone, [0], again)
-            self._run(way, jobs, [0, 1], again)
-        return bool(self.rows[-1]["keeps_limit"])
+                    self._measure(Way(ALONE, "", way.jobs), alone, [0], again)
+            return self._measure(way, jobs, [0, 1], again)
 
-    def _run(self, way: Way, jobs: Jobs, places: list[int], again: bool) -> None:
+    def _measure(self, way: Way, jobs: Jobs, places: list[int], again: bool) -> _Outcome:
         length, draw = (_CONFIRMING, len(self.rows)) if again else (1, 0)
         seconds = length * self._seconds
         seed = serving.typical_seed(self._rates[0] or 0, seconds, draw)
         urgent, *other = serving.run_spell(jobs, places, self._rates, seconds, seed)
         p50, p99 = np.quantile(urgent.seconds, [0.5, 0.99], method="higher")
+        work = float(np.nansum([each.per_second for each in other]))
         falls_behind = serving.is_overloaded(urgent.unserved, len(urgent.seconds))
+        tail = math.inf if falls_behind else float(p99 / self._limit)
         self.rows.append(
             {
                 "way": way.name,
@@ -235,8 +281,9 @@ class _Trials:
                 "p50_seconds": p50,
                 "p99_seconds": p99,
                 "per_second": urgent.per_second,
-                "background_per_second": np.nansum([each.per_second for each in other]),
-                "keeps_limit": bool(p99 <= self._limit and not falls_behind),
+                "background_per_second": work,
+                "keeps_limit": tail <= 1,
                 "setup": way.setup,
             }
         )
+        return _Outcome(way, work, tail)

@@ -154,36 +154,41 @@ def test_a_graph_that_the_split_did_not_confine(pretend, monkeypatch):
     assert "4 + unconfined" in repr(found)
 
 
+class Scripted:
+    """Jobs whose runs give these p99s in turn, and this much work."""
+
+    def __init__(self, tails, work, unserved=0):
+        self.tails, self.work, self.unserved = iter(tails), work, unserved
+
+    def slowest(self):
+        return 0
+
+    def run(self, spells):
+        tail = next(self.tails) if len(spells) == 2 and spells[0].rate else 0.001
+        if isinstance(tail, Exception):
+            raise tail
+        return {
+            0: Calls(np.full(9, tail), 0, 0, 9, self.unserved),
+            1: Calls(np.array([1 / self.work]), 0, 0),
+        }
+
+
 @pytest.fixture
 def scripted(pretend, monkeypatch):
-    """Runs `best_sharing` on ways whose runs give these p99s in turn, and this much work."""
+    """Runs `best_sharing` with a limit of 5 ms. `by_share` scripts a last way, from its percent."""
 
-    def run(smaller=(), **ways):
-        class Jobs:
-            def __init__(self, tails, work, unserved=0):
-                self.tails, self.work, self.unserved = iter(tails), work, unserved
+    def way(name, script):
+        jobs = Scripted(*script)
+        return deployment.Way(name, f"# {name}", lambda: contextlib.nullcontext(jobs))
 
-            def slowest(self):
-                return 0
+    def run(by_share=None, shares=None, **ways):
+        def with_percent(percent):
+            whole = way(f"{percent}%", by_share(percent))
+            return whole._replace(percent=percent, with_percent=with_percent)
 
-            def run(self, spells):
-                tail = next(self.tails) if len(spells) == 2 and spells[0].rate else 0.001
-                if isinstance(tail, Exception):
-                    raise tail
-                return {
-                    0: Calls(np.full(9, tail), 0, 0, 9, self.unserved),
-                    1: Calls(np.array([1 / self.work]), 0, 0),
-                }
-
-        made = {name: contextlib.nullcontext(Jobs(*way)) for name, way in ways.items()}
-        listed = [
-            deployment.Way(name, f"# {name}", lambda own=own: own) for name, own in made.items()
-        ]
-        if smaller:
-            less = deployment.Way("smaller", "", lambda: contextlib.nullcontext(Jobs(*smaller)))
-            listed[0] = listed[0]._replace(smaller=lambda: less)
+        listed = [*map(way, ways, ways.values()), *([with_percent(100)] if by_share else [])]
         monkeypatch.setattr(deployment.Ways, "of", lambda *_: listed)
-        return best_sharing(print, print, rate=100, p99=0.005, device=pretend.card)
+        return best_sharing(print, print, rate=100, p99=0.005, shares=shares, device=pretend.card)
 
     return run
 
@@ -201,20 +206,27 @@ def test_the_most_work_within_the_limit_wins_once_it_is_confirmed(scripted):
     )
 
 
-@pytest.mark.parametrize(("other_work", "best"), [(10, "smaller"), (79, "other")])
+@pytest.mark.parametrize(
+    ("again", "other_work", "best"),
+    [(0.0051, 10, "94%"), (0.0056, 10, "85%"), (0.05, 10, "80%"), (0.0056, 90, "other")],
+)
 def test_a_way_that_fails_its_confirmation_competes_with_a_smaller_share(
-    scripted, other_work, best
+    scripted, again, other_work, best
 ):
-    ways = {"lucky": ([0.004, 0.006], 80), "other": ([0.002] * 2, other_work)}
-    assert scripted(smaller=([0.004], 72), **ways).best == best
+    def by_share(percent):
+        return [0.004, again] if percent == 100 else [0.004], percent
+
+    assert scripted(by_share, other=([0.002] * 2, other_work)).best == best
+    assert scripted(by_share, shares=[]).best is None  # Shares that were named stay as they are.
 
 
-def test_only_shares_that_were_searched_for_back_off(pretend):
-    searched, given = (
-        next(deployment.Ways({}, pretend.card, p, []).of(["mps"])) for p in (None, [9])
+def test_a_way_that_breaks_in_its_confirmation_loses_no_other(scripted):
+    failure = JobFailed("background failed in its process.\nOutOfMemoryError")
+    found = scripted(
+        lambda percent: ([0.004, 0.006] if percent == 100 else [failure], percent),
+        other=([0.002] * 2, 10),
     )
-    assert searched.smaller().smaller().name == "MPS, 77% for the background"
-    assert given.smaller is None
+    assert (found.best, found.warnings) == ("other", ["Not confirmed: 80%. OutOfMemoryError"])
 
 
 def test_queued_requests_wait_for_those_before():
@@ -258,16 +270,23 @@ def test_it_says_so_if_no_way_keeps_the_limit(scripted):
     assert repr(found).startswith("No way to share keeps a p99 of 5.00 ms")
 
 
-@pytest.mark.parametrize(
-    ("largest", "tried"),
-    [(100, [100]), (70, [100, 50, 75, 62, 68]), (0, [100, 50, 25, 12, 6])],
-)
-def test_it_searches_for_the_largest_share_that_keeps_the_limit(pretend, largest, tried):
-    ways, shares = deployment.Ways({}, pretend.card, None, []), []
-    for way in ways.of(["mps"]):
-        shares.append(int(way.name.split()[1].rstrip("%")))
-        ways.was_kept = shares[-1] <= largest
-    assert shares == tried
+@pytest.mark.parametrize("largest", [100, 91, 70, 61, 45])
+def test_the_share_that_it_finds_does_nearly_the_work_of_the_largest(scripted, largest):
+    found = scripted(lambda percent: ([0.004 if percent <= largest else 0.006] * 2, percent))
+    assert 0.95 * largest <= int(found.best.rstrip("%")) <= largest
+    assert len(found.table) <= (3 if largest == 100 else 8)
+
+
+def test_no_smaller_share_is_tried_once_another_way_does_as_much(scripted):
+    found = scripted(lambda percent: ([0.006], percent), other=([0.002] * 2, 49))
+    assert found.table["way"].tolist()[1:] == ["other", "100%", "50%", "other"]
+
+
+def test_a_share_with_no_time_to_spare_wins_only_if_nothing_else_keeps_the_limit(scripted):
+    def by_share(roomy):
+        return lambda percent: ([0.004 if percent <= roomy else 0.0049] * 2, percent)
+
+    assert [scripted(by_share(roomy)).best for roomy in (50, 0)] == ["50%", "100%"]
 
 
 def test_it_tries_what_the_host_allows(pretend, host, monkeypatch):
