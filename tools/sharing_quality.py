@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from gpunb.device import Device, resolve_device
+from gpunb.device import resolve_device
 from gpunb.display import markdown_table, quantity
 from gpunb.experiments.interference import best_sharing, colocate, predict, profile, two_lanes
 from gpunb.experiments.interference.deployment import Makers, Ways
@@ -96,15 +96,13 @@ def processes(pair: str) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def every_way(makers: Makers, card: Device, shares: set[int]) -> Iterator[dict[str, Jobs]]:
+def every_way(makers: Makers, starter: Starter, shares: set[int]) -> Iterator[dict[str, Jobs]]:
     """All the processes start at once, and idle until their turn."""
-    processes = []
+    card, processes = starter.card, []
     with contextlib.ExitStack() as stack:
 
         def start(job: str, variables: dict[str, str]) -> Process:
-            processes.append(
-                stack.enter_context(Starter(card).process(job, makers[job], variables))
-            )
+            processes.append(stack.enter_context(starter.process(job, makers[job], variables)))
             return processes[-1]
 
         daemon = stack.enter_context(mps.private_daemon(card))
@@ -120,6 +118,12 @@ def every_way(makers: Makers, card: Device, shares: set[int]) -> Iterator[dict[s
         ways |= {name: InProcesses(pair) for name, pair in pairs.items()}
         daemon.require_clients(1 + len(shares))
         yield ways
+
+
+@functools.cache
+def checkers_starter() -> Starter:
+    """One for all pairs. best_sharing has its own, and pays for starting it."""
+    return Starter(resolve_device())
 
 
 def tail_and_work(jobs: Jobs, rate: float, seconds: float, draw: int) -> tuple[float, float]:
@@ -140,7 +144,7 @@ def search(pair: str) -> dict[str, str]:
     print(found.table.drop(columns="setup").to_string(), *found.warnings, sep="\n")
     shares = {*range(10, 101, 10), *map(int, re.findall(r"\d+", found.best or ""))}
     makers = {"urgent": urgent, "background": background}
-    with every_way(makers, resolve_device(), shares) as ways:
+    with every_way(makers, checkers_starter(), shares) as ways:
         short = {name: tail_and_work(jobs, rate, trial / 2, DRAW) for name, jobs in ways.items()}
         print(pd.DataFrame(short, ["p99_seconds", "background_per_second"]).T.to_string())
         longer = functools.cache(lambda name: tail_and_work(ways[name], rate, 3 * trial, DRAW + 1))

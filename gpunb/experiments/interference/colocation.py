@@ -1,5 +1,6 @@
 """`colocate` and its result: how two functions slow each other when they share a GPU."""
 
+import contextlib
 import itertools
 import math
 from dataclasses import dataclass, field, replace
@@ -272,14 +273,15 @@ def colocate(
     if processes is None:
         with card.use():
             return _in_this_process(makers, card, sms == "split", rates, seconds)
-    if processes == MPS:
-        try:
-            with deployment.under_mps(makers, Starter(card)) as jobs:
-                return _deployed(jobs, None, rates, seconds, card, scope=UNDER_MPS)
-        except NoMps as obstacle:
-            notes.append(f"MPS was not used, since {obstacle}. The processes took turns.")
-    with deployment.taking_turns(makers, Starter(card)) as jobs:
-        return _deployed(jobs, None, rates, seconds, card, scope=IN_TURNS, notes=notes)
+    with contextlib.closing(Starter(card)) as starter:
+        if processes == MPS:
+            try:
+                with deployment.under_mps(makers, starter) as jobs:
+                    return _deployed(jobs, None, rates, seconds, card, scope=UNDER_MPS)
+            except NoMps as obstacle:
+                notes.append(f"MPS was not used, since {obstacle}. The processes took turns.")
+        with deployment.taking_turns(makers, starter) as jobs:
+            return _deployed(jobs, None, rates, seconds, card, scope=IN_TURNS, notes=notes)
 
 
 def _in_this_process(

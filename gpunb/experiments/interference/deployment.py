@@ -32,7 +32,7 @@ Rates = tuple[float | None, float | None]
 Deployed = contextlib.AbstractContextManager[Jobs]
 
 _FASTEST_RATE = 1e5
-_CORES_TO_START_AHEAD = 8  # With fewer, the next way's imports could disturb a trial.
+_CORES_TO_START_AHEAD = 8  # With fewer, the other processes' imports could disturb a trial.
 
 
 def checked_rates(rates: object) -> Rates:
@@ -134,10 +134,14 @@ class Ways:
     def __init__(self, makers: Makers, card: Device, notes: list[str]) -> None:
         self._makers, self._card, self._notes = makers, card, notes
         self._made: dict[str, Work] = {}
-        self._starter = Starter(card, ahead=2 * ((os.cpu_count() or 1) >= _CORES_TO_START_AHEAD))
+        self._starter = Starter(card)
 
     def of(self, kinds: Sequence[str]) -> Iterator[Way]:
         """One of each kind. Where the share can be changed, it has the first that is tried."""
+        if {STREAMS, PRIORITIES, SPLITS} & set(kinds):
+            self._tenants()  # Making the jobs shows which libraries they import.
+        if {TURNS, MPS} & set(kinds) and (os.cpu_count() or 1) >= _CORES_TO_START_AHEAD:
+            self._starter.import_ahead()
         if STREAMS in kinds:
             yield self._in_threads("two streams")
         if {PRIORITIES, SPLITS} & set(kinds):

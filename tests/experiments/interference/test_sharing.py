@@ -3,6 +3,7 @@
 import _thread
 import contextlib
 import os
+import subprocess
 import sys
 import threading
 import time
@@ -14,7 +15,7 @@ import pytest
 
 import gpunb
 from gpunb.experiments.interference import best_sharing, colocate, deployment, two_lanes
-from gpunb.experiments.interference.gpu import serving, streams
+from gpunb.experiments.interference.gpu import mps, serving, streams
 from gpunb.experiments.interference.gpu.processes import JobFailed, Starter
 from gpunb.experiments.interference.gpu.serving import Spell
 from gpunb.experiments.interference.gpu.streams import Calls
@@ -101,7 +102,9 @@ def test_clients_that_did_not_join_are_not_called_mps(pretend, host, monkeypatch
     [
         ("jobs:mak", ValueError, "fn_a names nothing"),
         (lambda: 1 / 0, RuntimeError, "(?s)fn_a failed.*ZeroDivisionError"),
-        (lambda: os._exit(3), RuntimeError, r"fn_a died \(3\)"),
+        (lambda: os._exit(3), RuntimeError, "fn_a died. It printed nothing"),
+        (lambda: os.abort(), RuntimeError, "fn_a died. Fatal Python error: Aborted"),
+        (lambda: sys.exit("No weights."), RuntimeError, "fn_a died. No weights"),
         (lambda lock=threading.Lock(): lock, ValueError, "cannot be sent"),  # noqa: B008
     ],
 )
@@ -110,11 +113,35 @@ def test_a_job_that_fails_leaves_no_process(pretend, host, maker, error, message
         colocate(maker, "jobs:make", processes="mps", device=pretend.card)
 
 
-def test_processes_that_were_started_ahead_get_their_variables_or_end(pretend, host):
-    with contextlib.closing(Starter(pretend.card, ahead=2)) as starter:
-        with deployment.under_mps({"a": "jobs:make", "b": "jobs:make"}, starter) as jobs:
-            assert jobs.slowest() > 0
-        assert len(starter._waiting) == 2
+def test_a_slow_library_is_imported_once_and_each_job_gets_its_own_variables(
+    pretend, host, monkeypatch
+):
+    (host / "slow.py").write_text(
+        "print('imported', file=open(__file__ + '.log', 'a'), flush=True)"
+    )
+    monkeypatch.setitem(sys.modules, "slow", sys)
+    monkeypatch.setattr("gpunb.experiments.interference.gpu.processes._SLOW_IMPORTS", ["slow"])
+
+    def make():
+        import jobs
+        import slow
+
+        subprocess.run(["touch", f"{slow.__file__}.{os.environ.get(mps.SHARE)}"], check=True)
+        return jobs.make()
+
+    with contextlib.closing(Starter(pretend.card)) as starter:
+        for percent in (30, 60):
+            own = mps.for_the_background(percent)
+            with deployment.under_mps({"a": make, "b": make}, starter, own) as jobs:
+                assert jobs.slowest() > 0
+    assert {path.suffix for path in host.glob("slow.py.*")} == {".log", ".None", ".30", ".60"}
+    assert (host / "slow.py.log").read_text() == "imported\n"
+
+
+def test_a_library_that_breaks_on_import_is_named(pretend, host, monkeypatch):
+    (host / "cupy.py").write_text("raise OSError('libcublas is missing')")
+    with pytest.raises(RuntimeError, match=r"(?s)died.*libcublas is missing"):
+        colocate("jobs:make", "jobs:make", processes="turns", device=pretend.card)
 
 
 def test_an_interrupt_leaves_no_process(pretend, host, monkeypatch):

@@ -1,11 +1,14 @@
 """Jobs in processes of their own.
 
-A process ends when its connection closes, so that none outlives a parent that was killed.
+Importing PyTorch takes longer than a trial, so one process does that, and each job's is forked from
+it. A process ends when its connection closes, so that none outlives a parent that was killed.
 """
 
 import contextlib
 import dataclasses
+import faulthandler
 import importlib
+import multiprocessing
 import os
 import pickle
 import pkgutil
@@ -19,9 +22,11 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from multiprocessing.connection import Connection, Pipe
+from multiprocessing.reduction import recv_handle, send_handle
 from typing import Any
 
 import cloudpickle
+import psutil
 
 from gpunb.device import Device
 from gpunb.device.memory import held_gpu_memory
@@ -35,7 +40,9 @@ from gpunb.timing.gpu import Work
 Maker = str | Callable[[], Any]
 
 LONGEST_START = 600.0
-_SLOW_IMPORTS = ("cupy", "torch")  # Neither starts CUDA.
+# None may start CUDA, or a forked process could not use it. PyTorch's optimisers load the last.
+_SLOW_IMPORTS = ("cupy", "torch", "torch._dynamo")
+_WITHOUT_STARTING_CUDA = {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
 
 
 class JobFailed(RuntimeError):
@@ -52,27 +59,14 @@ def job_from(maker: Maker, name: str) -> Work:
 
 
 class Process:
-    """One job's process. It imports its libraries at once, and `close` ends it."""
+    """One job's process, which `close` ends. `printed` gives the end of its output."""
 
-    def __init__(self, card: Device) -> None:
-        self.name, self.rough_seconds, self._card = "", 0.0, card
-        self._connection, theirs = Pipe()
-        self._printed = tempfile.TemporaryFile()  # noqa: SIM115 (`close` closes it.)
-        path = os.pathsep.join(map(os.path.abspath, sys.path))
-        env = os.environ | {"CUDA_VISIBLE_DEVICES": card.uuid or "0", "PYTHONPATH": path}
-        with theirs:  # In a session of its own, an interrupt cannot kill it in mid-kernel.
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", f"import {__name__} as m; m.work_for({theirs.fileno()})"],
-                stdin=subprocess.DEVNULL,
-                stdout=self._printed,
-                stderr=subprocess.STDOUT,
-                pass_fds=[theirs.fileno()],
-                env=env,
-                start_new_session=True,
-            )
-        self.send([name for name in list(sys.modules) if name in _SLOW_IMPORTS])
+    def __init__(self, connection: Connection, printed: Callable[[], str]) -> None:
+        self.name, self.rough_seconds = "a job", 0.0
+        self._connection, self._printed = connection, printed
+        self._process = psutil.Process(self.answer(LONGEST_START))
 
-    def make_job(self, name: str, maker: Maker, variables: Mapping[str, str]) -> None:
+    def make_job(self, name: str, maker: Maker, card: Device, variables: Mapping[str, str]) -> None:
         """CUDA starts there only now, so it sees these environment variables."""
         try:
             job = cloudpickle.dumps(maker)
@@ -82,7 +76,7 @@ class Process:
                 "its own arrays and models, and returns the job."
             ) from None
         self.name = name
-        self.send((name, job, dataclasses.replace(self._card, ordinal=0), dict(variables)))
+        self.send((name, job, dataclasses.replace(card, ordinal=0), dict(variables)))
 
     def await_job(self) -> None:
         if not self.rough_seconds:
@@ -100,11 +94,8 @@ class Process:
         try:
             answer = self._connection.recv()
         except (EOFError, OSError):
-            self._printed.seek(0)
-            printed = self._printed.read()[-2000:].decode(errors="replace")
-            answer = JobFailed(
-                f"The process of {self.name} died ({self._process.wait()}). {printed}"
-            )
+            cause = self._printed() or "It printed nothing. The host may have run out of memory."
+            answer = JobFailed(f"The process of {self.name} died. {cause}")
         if isinstance(answer, Exception):
             raise answer
         return answer
@@ -112,39 +103,68 @@ class Process:
     def dismiss(self) -> None:
         """Tell it to end, without waiting for that."""
         self._connection.close()
-        if not self.name:  # It has no job to finish.
-            self._process.kill()
 
     def close(self) -> None:
         """It first finishes its work on the card, if it has begun any and does not hang."""
         self.dismiss()
         try:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(streams.HANG_SECONDS)
+            psutil.wait_procs([self._process], streams.HANG_SECONDS)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self._process.pid, signal.SIGKILL)  # and any that the job started
-            self._process.wait()
-            self._printed.close()
+            psutil.wait_procs([self._process], streams.HANG_SECONDS)
 
 
 class Starter:
-    """Starts processes. With `ahead`, so many more import their libraries before they are due."""
+    """Starts processes, with the slow libraries that this one has imported. Close it after them."""
 
-    def __init__(self, card: Device, ahead: int = 0) -> None:
-        self.card, self._ahead, self._waiting = card, ahead, list[Process]()
+    def __init__(self, card: Device) -> None:
+        self.card = card
+        self._forker: subprocess.Popen[bytes] | None = None
+        self._connection, self._theirs = Pipe()
+        self._output = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (`close` closes it.)
+
+    def import_ahead(self) -> None:
+        """Begin the imports now, and do not wait for them."""
+        if self._forker:
+            return
+        path = os.pathsep.join(map(os.path.abspath, sys.path))
+        own = {"CUDA_VISIBLE_DEVICES": self.card.uuid or "0", "PYTHONPATH": path}
+        libraries = [name for name in _SLOW_IMPORTS if name in sys.modules]
+        code = f"import {__name__} as m; m.fork_on_request({self._theirs.fileno()}, {libraries})"
+        with self._theirs:  # In a session of its own, an interrupt cannot reach it.
+            self._forker = subprocess.Popen(
+                [sys.executable, "-u", "-c", code],
+                stdin=subprocess.DEVNULL,
+                stdout=self._output,
+                stderr=subprocess.STDOUT,
+                pass_fds=[self._theirs.fileno()],
+                env=os.environ | own | _WITHOUT_STARTING_CUDA,
+                start_new_session=True,
+            )
 
     @contextlib.contextmanager
     def process(self, name: str, maker: Maker, variables: Mapping[str, str]) -> Iterator[Process]:
-        while len(self._waiting) <= self._ahead:
-            self._waiting.append(Process(self.card))
-        with contextlib.closing(self._waiting.pop(0)) as process:
-            process.make_job(name, maker, variables)
+        self.import_ahead()
+        ours, theirs = Pipe()
+        with theirs, contextlib.suppress(OSError):  # `Process` tells why the forker has gone.
+            send_handle(self._connection, theirs.fileno(), 0)
+        with ours, contextlib.closing(Process(ours, self._printed)) as process:
+            process.make_job(name, maker, self.card, variables)
             yield process
 
     def close(self) -> None:
-        while self._waiting:
-            self._waiting.pop().close()
+        if self._forker:
+            self._forker.kill()
+            self._forker.wait()
+        for each in (self._connection, self._theirs, self._output):
+            each.close()
+
+    def _printed(self) -> str:
+        self._output.seek(0)
+        text = self._output.read().decode(errors="replace")
+        before, crash, stack = text.partition("Fatal Python error")  # innermost call first
+        return before[-1500:] + crash + stack[:500]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -173,12 +193,25 @@ class InProcesses:
         return (a.working_bytes, b.working_bytes), a.held_bytes + b.held_bytes
 
 
-def work_for(descriptor: int) -> None:
-    """What a job's process does."""
-    parent = Connection(descriptor)
-    for library in parent.recv():
+def fork_on_request(descriptor: int, libraries: list[str]) -> None:
+    """What the starter's process does. A request is the connection for a new process."""
+    for library in libraries:
         with contextlib.suppress(ImportError):
             importlib.import_module(library)
+    requests = Connection(descriptor)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that those that end leave no zombies
+    with contextlib.suppress(EOFError):
+        while True:
+            with Connection(recv_handle(requests)) as parent:
+                multiprocessing.get_context("fork").Process(target=_work_for, args=[parent]).start()
+
+
+def _work_for(parent: Connection) -> None:
+    """What a job's process does."""
+    os.setsid()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    faulthandler.enable()
+    parent.send(os.getpid())
     name, job, card, variables = parent.recv()
     os.environ.update(variables)
     spells, halted = queue.SimpleQueue[Spell | None](), threading.Event()
