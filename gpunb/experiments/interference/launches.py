@@ -1,8 +1,8 @@
 """A call's kernels as the block scheduler sees them: how long each runs, and what room it takes."""
 
-import math
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from gpunb.device import Device
@@ -31,31 +31,20 @@ class Launch(NamedTuple):
     shared: float = 0.0
 
     @property
-    def closed(self) -> float:
-        """The share of its time in which blocks are waiting, so that no other kernel can start."""
-        return 1 - 1 / math.ceil(self.waves) if self.waves else 0.0
+    def carve_out(self) -> float:
+        """The one that an idle SM takes for this kernel, and keeps for as long as it is busy."""
+        full = self.resident * self.shared
+        return max(full, min(2 * full, _ROOMY_CARVE_OUT), _LEAST_CARVE_OUT)
 
-    @property
-    def last_wave(self) -> float:
-        """As a share of a full one."""
-        return self.waves + 1 - math.ceil(self.waves) if self.waves else 0.0
-
-    def room_beside(self, other: "Launch") -> float:
-        """The share of a wave that fits beside the other's last wave, which is spread evenly."""
-        fewer, share_with_more = divmod(other.last_wave * other.resident, 1)
-        few, more = (self._blocks_beside(other, int(fewer) + extra) for extra in (0, 1))
-        return (few + share_with_more * (more - few)) / self.resident
-
-    def _blocks_beside(self, other: "Launch", count: int) -> int:
-        if not count:
-            return self.resident
-        full = other.resident * other.shared
-        carve_out = max(full, min(2 * full, _ROOMY_CARVE_OUT), _LEAST_CARVE_OUT)
-        if self.resident * self.shared > carve_out:  # A busy SM keeps its carve-out.
-            return 0
-        costs = zip(self[3:], other[3:], (1, 1, 1, carve_out), strict=True)
-        fitting = ((whole - count * theirs) / own for own, theirs, whole in costs if own)
-        return max(0, int(min([self.resident, *fitting]) + 1e-6))
+    def room_beside(
+        self, other: "Launch", others: np.ndarray, carve_outs: np.ndarray
+    ) -> np.ndarray:
+        """The blocks that fit on each SM, given its number of the other's and its carve-out."""
+        free = 1 - np.multiply.outer(other[3:], others)
+        free[-1] += carve_outs - 1
+        fitting = (free / np.maximum(self[3:], 1e-9)[:, None]).min(axis=0) + 1e-6
+        fitting *= carve_outs >= self.resident * self.shared
+        return np.where(others, np.minimum(fitting, self.resident).astype(int), self.resident)
 
 
 def launches_in(timeline: pd.DataFrame, room: Room) -> tuple[Launch, ...]:

@@ -1,15 +1,13 @@
-"""`predict` and its result: two profiles played against each other in a model of the card's queue.
+"""`predict` and its result: two profiles played against each other in a model of the card.
 
-A call is a series of turns, one for each kernel. In the closed part of a turn its blocks are being
-dispatched, and nothing else can start. In the open part the other job may start, in the room that
-is left. While both run, a resource for which they ask more than there is slows them alike.
-Without a trace, every turn is the average one that the stressors found.
+Profiles with traces are replayed kernel by kernel. The model here is for those without. It takes a
+call to be a series of equal turns, as the stressors found them. In the closed part of a turn its
+blocks are being dispatched, and nothing else can start. In the open part the other job may start,
+in the room that is left. A resource for which they ask more than there is slows them alike.
 """
 
-import itertools
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,24 +16,17 @@ from gpunb import display
 from gpunb.errors import InputError
 from gpunb.experiments.interference.colocation import IN_TURNS, JOBS, SCOPE, describe_gain, gain_of
 from gpunb.experiments.interference.deployment import TURNS
-from gpunb.experiments.interference.launches import Launch
 from gpunb.experiments.interference.profiles import RESOURCES, SCHEDULER, Profile
+from gpunb.experiments.interference.replay import replay
 
 NOTHING, TIME_SLICES = "nothing", "time slices"
 _NOTICEABLE = 1.05  # Below this slowdown, no resource is blamed.
-_TURNS, _CALLS = 300, 10  # that each job plays, if the steps allow
+_TURNS = 300  # that each job plays, if the steps allow
 _MOST_STEPS = 60_000
 # Turns of one exact length would lock into a phase that real ones drift out of.
 _JITTER = 0.1
-# What the scheduler's rules leave out, fitted to 124 pairs of the design zoo.
-_DRAINING = 0.12  # of the last of several waves, by when most of its blocks have left
-_PILING = 0.58  # of the room that blocks would leave if they piled up, and did not spread evenly
-_CROWDING = 0.34  # by which a kernel slows beside a full wave of another
-_HANDOVER = 1e-6  # seconds that each kernel starts later, on a card that is shared
-# After a long kernel, the next takes this long to come. A short one's takes this share of it.
-_PAUSE, _PAUSE_SHARE = 5e-6, 0.05
 # Nine in ten of the design zoo's slowdowns lie within these factors of the predicted.
-_SPREAD, _TRACED_SPREAD = (0.75, 2.0), (0.75, 1.4)
+_SPREAD, _TRACED_SPREAD = (0.75, 2.0), (0.8, 1.3)
 # The driver does not tell its time slice. This is the reported one, and the range that is allowed.
 _SLICE, _SLICES = 2e-3, np.geomspace(0.5e-3, 4e-3, 7)
 _SWITCH = 0.065  # of a slice; on an H100, a kernel of 5.6 ms took 12.0 ms in each of two processes
@@ -146,15 +137,30 @@ def predict(profile_a: Profile, profile_b: Profile, *, processes: str | None = N
         intervals = (min(of_a), max(of_a)), (min(of_b), max(of_b))
         return Prediction((a, b), TIME_SLICES, profile_a.device, doubts, intervals, IN_TURNS)
     is_traced = profile_a.launches and profile_b.launches
-    turns_of, spread = (_traced_turns, _TRACED_SPREAD) if is_traced else (_average_turn, _SPREAD)
-    played = {job: _Job(given, turns_of(given)) for job, given in profiles.items()}
+    play, spread = (_by_kernels, _TRACED_SPREAD) if is_traced else (_by_equal_turns, _SPREAD)
     # In a fixed order, so that swapping the arguments only swaps the answer.
-    elapsed, lost = _play(*sorted(played.values(), key=lambda job: job.key))
-    a, b = (max(1.0, elapsed / max(played[job].progress, 1e-12)) for job in JOBS)
-    resource = max(lost, key=lost.__getitem__) if max(a, b) >= _NOTICEABLE else NOTHING
+    step = 1 if _order(profile_a) <= _order(profile_b) else -1
+    slowdowns, resource = play(*(profile_a, profile_b)[::step])
+    a, b = slowdowns[::step]
+    resource = resource if max(a, b) >= _NOTICEABLE else NOTHING
     return Prediction(
         (a, b), resource, profile_a.device, doubts, (_likely(a, spread), _likely(b, spread))
     )
+
+
+def _order(profile: Profile) -> tuple[object, ...]:
+    turn = profile.seconds / profile.turns, profile.closed, profile.occupied
+    return *turn, _demands(profile), profile.seconds, profile.launches
+
+
+def _demands(profile: Profile) -> list[float]:
+    return list(np.nan_to_num([profile.presses[name] for name in RESOURCES]).tolist())
+
+
+def _by_kernels(a: Profile, b: Profile) -> tuple[tuple[float, float], str]:
+    slowdowns, queueing = replay(a, b)
+    most_wanted = RESOURCES[np.add(_demands(a), _demands(b)).argmax()]
+    return slowdowns, SCHEDULER if queueing >= 0.5 else most_wanted
 
 
 def _likely(slowdown: float, spread: Interval) -> Interval:
@@ -167,77 +173,26 @@ def _in_turns(seconds: tuple[float, float], time_slice: float) -> np.ndarray:
     return np.asarray((turns.sum() + 2 * _SWITCH * time_slice) / turns)
 
 
-class _Turn(NamedTuple):
-    seconds: float
-    closed: float = 0.0  # the share of that time
-    holds: float = 0.0  # the share of a wave, in the open part
-    launch: Launch | None = None
-    is_gap: bool = False  # between two kernels, when the job is not in the queue
-
-
-def _average_turn(profile: Profile) -> list[_Turn]:
-    holds = (profile.occupied - profile.closed) / max(1 - profile.closed, 1e-9)
-    return [_Turn(profile.seconds / profile.turns, profile.closed, holds)]
-
-
-def _traced_turns(profile: Profile) -> list[_Turn]:
-    """Less the handovers, they add up to a busy job's call. A trace's gaps are an idle card's."""
-    busy, turns = sum(each.seconds for each in profile.launches), []
-    scale = min(1, profile.seconds / busy)
-    gap = max(0, profile.seconds - busy) / len(profile.launches)
-    for each in profile.launches:
-        pause = max(0, min(_PAUSE, _PAUSE_SHARE * scale * each.seconds) - gap) if each.waves else 0
-        seconds = scale * each.seconds - pause
-        drained = _DRAINING * (1 - each.closed) if each.waves > 1 else 0.0
-        closed = each.closed / (1 - drained)
-        turns.append(_Turn((1 - drained) * seconds, closed, each.last_wave, each))
-        idle = drained * seconds + pause + gap + (_HANDOVER if each.waves else 0)
-        turns += [_Turn(idle, is_gap=True)] if idle else []
-    return turns
-
-
 class _Job:
-    """One function's progress through its turns."""
+    """One function's progress through its equal turns."""
 
-    def __init__(self, profile: Profile, turns: list[_Turn]) -> None:
-        self._turns, self.turn = itertools.cycle(turns), turns[0]
-        self._demands = np.nan_to_num([profile.presses[name] for name in RESOURCES]).tolist()
-        self.key = ([each[:3] for each in turns], self._demands, profile.launches)
-        self.turns_left = max(_TURNS, _CALLS * len(turns))
+    def __init__(self, profile: Profile) -> None:
+        self._seconds, self._closed = profile.seconds / profile.turns, profile.closed
+        # The share of a wave that it holds in a turn's open part.
+        self._holds = (profile.occupied - profile.closed) / max(1 - profile.closed, 1e-9)
+        self.demands, self.turns_left = _demands(profile), _TURNS
         self.progress = 0.0  # in seconds alone
-        self._useful = (
-            profile.seconds / sum(each.seconds for each in turns) if turns[0].launch else 1
-        )
-        self.closed_left = self.open_left = 0.0
-
-    @property
-    def demands(self) -> list[float]:
-        return [0.0] * len(RESOURCES) if self.turn.is_gap else self._demands
+        self.begin_turn(1.0)
 
     def begin_turn(self, length: float) -> None:
-        self.turn = turn = next(self._turns)
-        self.closed_left = turn.closed * length * turn.seconds
-        self.open_left = (1 - turn.closed) * length * turn.seconds
+        self.closed_left = self._closed * length * self._seconds
+        self.open_left = (1 - self._closed) * length * self._seconds
 
     def pace_behind(self, ahead: "_Job") -> float:
-        own, other = self.turn, ahead.turn
-        if own.is_gap or (own.launch and not own.launch.waves):  # A copy waits for no block.
-            return 1.0
         if ahead.closed_left:
             return 0.0
-        needs = 1.0 if self.closed_left else own.holds
-        if not needs:
-            return 1.0
-        if own.launch and other.launch:
-            room = own.launch.room_beside(other.launch)
-            return min(1.0, (room + _PILING * max(0, 1 - other.holds - room)) / needs)
-        return min(1.0, (1 - other.holds) / needs)
-
-    def crowded_by(self, other: "_Job", pace: float) -> float:
-        """Its kernel's slowdown from the blocks of the other's, which runs at that pace."""
-        if not (self.turn.launch and self.turn.holds):
-            return 1.0
-        return 1 + _CROWDING * pace * (1.0 if other.closed_left else other.turn.holds)
+        needs = 1.0 if self.closed_left else self._holds
+        return min(1.0, (1 - ahead._holds) / needs) if needs else 1.0
 
     def until_change(self, pace: float) -> float:
         return (self.closed_left or self.open_left) / pace if pace > 0 else math.inf
@@ -246,18 +201,16 @@ class _Job:
         left = self.closed_left or self.open_left
         # Not by subtraction alone, whose rounding could leave a remainder.
         done = left if self.until_change(pace) <= seconds else min(left, pace * seconds)
-        self.progress += self._useful * done
+        self.progress += done
         if self.closed_left:
             self.closed_left -= done
         else:
             self.open_left -= done
 
 
-def _play(behind: _Job, ahead: _Job) -> tuple[float, dict[str, float]]:
-    """The seconds played, and those that each cause cost."""
+def _by_equal_turns(a: Profile, b: Profile) -> tuple[tuple[float, float], str]:
+    behind, ahead = jobs = _Job(a), _Job(b)
     draws = np.random.default_rng(0)
-    for job in (ahead, behind):
-        job.begin_turn(1.0)
     elapsed, lost = 0.0, dict.fromkeys((SCHEDULER, *RESOURCES), 0.0)
     for _ in range(_MOST_STEPS):
         if max(ahead.turns_left, behind.turns_left) <= 0:
@@ -267,10 +220,7 @@ def _play(behind: _Job, ahead: _Job) -> tuple[float, dict[str, float]]:
             own + pace * other for own, other in zip(ahead.demands, behind.demands, strict=True)
         ]
         load = max(1.0, *loads)
-        paces = (
-            (ahead, 1 / load / ahead.crowded_by(behind, pace)),
-            (behind, pace / load / behind.crowded_by(ahead, 1)),
-        )
+        paces = (ahead, 1 / load), (behind, pace / load)
         step = min(job.until_change(each) for job, each in paces)
         elapsed += step
         lost[SCHEDULER] += (1 - pace) * step
@@ -282,4 +232,5 @@ def _play(behind: _Job, ahead: _Job) -> tuple[float, dict[str, float]]:
                 job.begin_turn(1 + _JITTER * draws.uniform(-1, 1))
                 if job is ahead:
                     ahead, behind = behind, ahead
-    return elapsed, lost
+    of_a, of_b = (max(1.0, elapsed / max(job.progress, 1e-12)) for job in jobs)
+    return (of_a, of_b), max(lost, key=lost.__getitem__)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import gpunb
 from gpunb import charts
 from gpunb.cuda import probes
-from gpunb.experiments.interference import Profile, colocate, predict, present, profile
+from gpunb.experiments.interference import Profile, colocate, predict, present, profile, replay
 from gpunb.experiments.interference.launches import Launch, launches_in
 from gpunb.experiments.interference.present import scoring
 from gpunb.experiments.interference.profiles import (
@@ -177,30 +177,40 @@ SMALL_HOPPER = Gpu(
 )
 
 
-def traced(kernels):
+def traced(kernels, **demands):
     """The profile of a call, as a trace on the simulator's card would give it."""
     seconds = [simulate([kernel], SMALL_HOPPER)["end"].max() for kernel in kernels]
     timeline = pd.DataFrame(kernels).assign(seconds=seconds, kind="kernel")
     launches = launches_in(timeline, Room(8, 2048, 32, 65536, H100.carveouts[-1], 1024))
-    return dataclasses.replace(made_up(sum(seconds)), launches=launches)
+    return dataclasses.replace(made_up(sum(seconds), **demands), launches=launches)
 
 
 @pytest.fixture
 def rules_alone(monkeypatch):
     """Without what was fitted to real cards, and which the scheduler's rules therefore lack."""
-    for name in ("_DRAINING", "_PILING", "_CROWDING", "_HANDOVER", "_PAUSE"):
-        monkeypatch.setattr(f"gpunb.experiments.interference.prediction.{name}", 0)
+    fitted = "PAUSE CALL_PAUSE HANDOVER UNEVEN TAIL SM_LOAD DENSE_SM_LOAD MEMORY_LOAD"
+    for name in [*fitted.split(), "DENSE_MEMORY_LOAD"]:
+        monkeypatch.setattr(replay, f"_{name}", 0)
 
 
-def test_two_kernels_that_fit_together_still_crowd_each_other():
-    half = traced([{"blocks": 32, "threads": 256, "registers": 32, "shared": 0, "duration": 1e-3}])
-    assert predict(half, half).slowdowns == pytest.approx((1.17, 1.17), abs=0.01)
+def half_a_wave(registers=32, **demands):
+    blocks = 8 * 2**16 // (256 * registers) // 2
+    kernel = {"blocks": blocks, "threads": 256, "registers": registers, "shared": 0}
+    return traced([kernel | {"duration": 1e-3}], **demands)
+
+
+def test_kernels_that_fit_together_slow_each_other_by_what_they_load():
+    light, reading, dense = half_a_wave(), half_a_wave(memory=1), half_a_wave(128, FP32=1)
+    assert max(predict(light, light).slowdowns) < 1.1
+    for job, resource in [(reading, "memory bandwidth"), (dense, "FP32 and issue slots")]:
+        found = predict(job, job)
+        assert 1.5 < min(found.slowdowns) <= max(found.slowdowns) < 2 and found.resource == resource
 
 
 def test_short_kernels_lose_more_to_sharing_than_long_ones():
     tiny = {"blocks": 1, "threads": 32, "registers": 32, "shared": 0}
     short, long = (traced([tiny | {"duration": seconds}]) for seconds in (4e-6, 4e-4))
-    assert predict(short, long).slowdowns == pytest.approx((1.25, 1), abs=0.02)
+    assert predict(short, long).slowdowns == pytest.approx((4.8 / 4, 1), abs=0.02)
 
 
 def test_traced_predictions_follow_the_block_simulator(rules_alone):
@@ -244,10 +254,51 @@ def test_a_job_that_idles_between_its_kernels_leaves_that_time_to_the_other():
     full = traced(
         [{"blocks": 640, "threads": 1024, "registers": 32, "shared": 0, "duration": 1e-6}]
     )
-    idling = dataclasses.replace(full, seconds=10 * full.seconds)
-    assert predict(full, idling).slowdowns == pytest.approx((1.1, 1.05), abs=0.03)
+    idling = dataclasses.replace(full, seconds=10 * full.seconds, ran_dry=1)
+    assert predict(full, idling).slowdowns == pytest.approx((1.1, 1), abs=0.03)
     copying = dataclasses.replace(full, launches=(Launch(full.seconds),))
-    assert predict(copying, copying).slowdowns == pytest.approx((1, 1))
+    assert predict(copying, copying).slowdowns == pytest.approx((1, 1), abs=0.002)
+
+
+def test_a_call_that_outlasts_the_replay_is_judged_by_its_part():
+    lone = {"blocks": 1, "threads": 32, "registers": 32, "shared": 0}
+    short, long = (traced([lone | {"duration": seconds}]) for seconds in (2e-5, 0.2))
+    copy = dataclasses.replace(long, launches=(Launch(0.2),))
+    for job in (long, copy):
+        assert predict(short, job).slowdowns == pytest.approx((1.04, 1), abs=0.02)
+
+
+launches = st.builds(
+    lambda seconds, blocks, resident, registers, shared: Launch(
+        seconds,
+        blocks / 40 / resident,
+        resident,
+        1 / 32,
+        1 / 32,
+        *np.divide([registers, shared], resident),
+    ),
+    st.floats(1e-9, 1e-2),
+    st.integers(0, 10) | st.integers(1, 10**7),
+    st.integers(1, 32),
+    st.floats(0.01, 1),
+    st.floats(0, 1),
+)
+traced_profiles = st.builds(
+    lambda trace, slack, ran_dry: dataclasses.replace(
+        made_up(slack * sum(each.seconds for each in trace)), launches=tuple(trace), ran_dry=ran_dry
+    ),
+    st.lists(launches, min_size=1, max_size=3),
+    st.floats(0.5, 3),
+    st.sampled_from([0, 1]),
+)
+
+
+@settings(max_examples=10)
+@given(traced_profiles, traced_profiles)
+def test_any_two_traces_are_replayed_to_an_end_with_the_card_at_work(a, b):
+    found = predict(a, b)
+    assert all(1 <= slowdown < math.inf for slowdown in found.slowdowns)
+    assert found.gain > 0.45 or min(a.seconds, b.seconds) < 1e-5  # Then handovers outweigh calls.
 
 
 def test_processes_take_turns_by_calls_and_by_slices():
