@@ -70,11 +70,12 @@ def test_the_wheel_holds_what_it_should(wheel, project):
     wanted = {str(file.relative_to(project)) for each in patterns for file in project.glob(each)}
     bundled = {name.removeprefix("gpunb/bundled/") for name in names if "/bundled/" in name}
     for notebook in project.glob("notebooks/*.ipynb"):
-        recordings = project.glob(f"data/reference/*/{notebook.stem}.json.gz")
+        recordings = project.glob(f"data/re*/**/{notebook.stem}.json.gz")
         wanted |= {str(file.relative_to(project)) for file in recordings}
     assert bundled == wanted
     assert "data/reference/h200/comparison_quality.json.gz" in bundled
     assert "data/reference/h100/scheduling.json.gz" in bundled
+    assert "data/recordings/interference.json.gz" in bundled
     assert any(name.endswith("licenses/LICENSE") for name in names)
     tops = {name.partition("/")[0].partition("-")[0] for name in names}
     assert tops == {"gpunb", "pytest_gpunb.py"}

@@ -120,7 +120,7 @@ class SimulatedCard(GpuTimer):
 
 def h100_samples(recording: str) -> tuple[list[np.ndarray], list[np.ndarray], np.ndarray]:
     """Kernels that took 4 to 6 µs; runs of a 10 µs kernel; and the jitter of a 10 µs spin."""
-    sweep = gpunb.load_runs(next(DATA.glob("reference/h100/your_code-*.json.gz"))).table("sweep")
+    sweep = gpunb.load_runs(next(DATA.glob("recordings/your_code-*.json.gz"))).table("sweep")
     short = [times for times in sweep["samples"] if 3.9e-6 < np.median(times) < 6e-6]
     runs = np.load(DATA / "recordings" / f"{recording}.npz")["nanoseconds"][:, 0] / 1e9
     accuracy = gpunb.load_runs(next(DATA.glob("reference/h100/timer_accuracy-*.json.gz")))

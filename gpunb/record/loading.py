@@ -364,7 +364,8 @@ def recording_of(experiment: str) -> Recording:
     Example:
         >>> gpunb.recording_of("scheduling").runs.names()
     """
-    paths = (card / f"{experiment}.json.gz" for card in sorted(bundled("data/reference").glob("*")))
+    folders = bundled("data/recordings"), *sorted(bundled("data/reference").glob("*"))
+    paths = (folder / f"{experiment}.json.gz" for folder in folders)
     if not (path := next(filter(Path.exists, paths), None)):
         return Recording(Runs([]), "> **This needs a GPU,** and gpunb holds no recorded run of it.")
     (record,) = load_runs(path).records

@@ -45,8 +45,8 @@ class Prediction(display.Described):
         device: The name of the GPU on which both were profiled.
         warnings: Those of the two profiles.
         intervals: For a and b, the range in which the slowdown is likely to lie. For streams, it
-            held nine in ten of those that the model was designed on. For processes, it spans time
-            slices from 0.5 to 4 ms.
+            held eight in ten of the held-out zoo's. For processes, it spans time slices from 0.5
+            to 4 ms.
         scope: Whether it describes two streams, or two processes that take turns.
 
     Example:
@@ -94,7 +94,7 @@ def predict(profile_a: Profile, profile_b: Profile, *, processes: str | None = N
 
     It needs no GPU. It follows each job kernel by kernel if both profiles have a trace, and
     otherwise treats a call's kernels as equally long. It knows nothing of power limits, or of a
-    cache that the other job empties. Confirm a small gain with `colocate`.
+    cache that the other job empties. Confirm any gain with `colocate`.
 
     Args:
         profile_a: The `profile` of one function.

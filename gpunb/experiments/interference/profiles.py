@@ -281,7 +281,7 @@ def profile(fn: Work, *, device: str | Device = "auto") -> Profile:
     """Find which resources of the GPU a CuPy or PyTorch function uses, and which it is hurt by.
 
     The function runs beside a series of stressors: kernels that each load one resource. One call is
-    then traced, as by `gpunb.explain`. It takes a second or two. A function that needs whole SMs
+    then traced, as by `gpunb.explain`. It takes a few seconds. A function that needs whole SMs
     fits beside none of the stressors that stay on them, so its profile covers only the block
     scheduler, with a warning.
 

@@ -76,11 +76,19 @@ class Sharing(display.Described):
         data = data.assign(p99=1e3 * data["p99_seconds"], source="gpu", device=self.device)
         y = alt.Y("p99:Q", title="the urgent job's p99 (ms)", scale=alt.Scale(type="log"))
         x = alt.X("background_per_second:Q", title="background calls a second")
-        dots = alt.Chart(data).mark_point(filled=True, size=80, opacity=1)
+        # A kind of way has one mark for all its shares, since there are too few marks for each.
+        data["share"] = data["way"].str.extract(r"(\d+%)", expand=False).fillna("")
+        data["kind"] = data["way"].str.replace(r"\d+%", "a share", regex=True)
+        points = alt.Chart(data).encode(x, y)
+        marks = charts.series("kind", data["kind"])
         line = alt.Chart(pd.DataFrame({"p99": [1e3 * self.limit]})).mark_rule(strokeDash=[4, 4])
-        title = charts.title("Ways to share the card", data, "dashed: the limit")
+        best = alt.Chart(data[data["way"] == self.best]).encode(x, y)
         return alt.layer(
-            dots.encode(x, y, **charts.series("way", data["way"])), line.encode(y), title=title
+            points.mark_point(filled=True, size=80, opacity=1).encode(tooltip="way:N", **marks),
+            points.mark_text(align="right", dx=-12).encode(text="share:N"),
+            best.mark_point(size=300, color="gray"),
+            line.encode(y),
+            title=charts.title("Ways to share the card", data, "dashed: the limit; ring: the best"),
         )
 
     def describe(self) -> tuple[str, dict[str, str]]:
@@ -120,7 +128,7 @@ def best_sharing(
 
     Each way gets the same random arrivals. The best are then run again, on fresh arrivals and for
     three times as long, until one keeps the limit or three have failed. One that fails competes
-    again with a smaller share of the card, if it has a share.
+    again with a smaller share of the card, if it has a share. It takes about a minute.
 
     Args:
         urgent: A function that makes the job and returns it, or its name, such as "serve:make". It
@@ -131,7 +139,7 @@ def best_sharing(
         ways: Which to try, of "streams" (two of one process), "priorities", "splits" (of the SMs),
             "turns" (two processes) and "mps" (two processes under a private daemon, with shares).
         shares: The percentages of the SMs to try for the background job, in splits and under MPS.
-            None looks for the largest that keeps the limit, by halving the range.
+            None looks for the largest that keeps the limit with 4% to spare.
         seconds: The length of each trial. By default 2, or enough for 300 requests. It is raised
             to the time of twelve calls of the slower job.
         device: The GPU: "auto", "gpu", "gpu:1", "gpu:UUID" or a `Device`.
@@ -198,6 +206,8 @@ def _look_for_share(way: Way, trials: "_Trials") -> None:
             misses, most_work = way.percent, outcome.work
         best_work = max((each.work for each in _contenders(trials)), default=0)
         if misses - fits <= 1 or most_work <= (1 + _NEGLIGIBLE) * best_work:
+            return
+        if not (fits or trials.rows[0]["keeps_limit"]):  # No share can do better than alone.
             return
         way = way.with_percent((fits + misses) // 2)
 

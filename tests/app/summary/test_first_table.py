@@ -25,7 +25,7 @@ def test_each_experiment_of_the_reference_stands_beside_a_peer(project):
     peers = {
         "boosting": "XGBoost",
         "comparison_quality": "",
-        "interference": "always",
+        "interference": "compute/memory rule",
         "retrieval": "PyTorch",
         "retrieval_realtime": "PyTorch",
         "scheduling": "round-robin",
@@ -78,7 +78,7 @@ def test_a_figure_from_elsewhere_says_so():
     [("interference", "pairs", "10 of 10"), ("scheduling", "starts", " of 14")],
 )
 def test_a_run_without_its_trial_still_has_a_figure(project, name, without, figure):
-    (record,) = gpunb.load_runs(project / f"data/reference/h100/{name}.json.gz").records
+    (record,) = gpunb.load_runs(*project.glob(f"data/**/{name}.json.gz")).records
     results = [entry for entry in record["results"] if entry["name"] != without]
     ((_, table),) = first_tables(Runs([record | {"results": results}]))
     assert table["figure"].item().endswith(figure)

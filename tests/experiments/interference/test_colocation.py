@@ -189,6 +189,24 @@ def test_a_split_asks_for_less_until_two_groups_fit(monkeypatch):
     assert [streams._two_groups(0, sms) for sms in (66, 8, 3)] == [[64] * 2, [8] * 2, [8] * 2]
 
 
+def test_a_split_that_leaves_no_sms_does_not_blame_the_driver(monkeypatch):
+    pytest.importorskip("cuda.bindings.driver")
+
+    def sms(count):
+        return SimpleNamespace(sm=SimpleNamespace(smCount=count))
+
+    def call(function, *arguments):
+        if function == "cuDeviceGetDevResource":
+            return sms(132)
+        size = min(132, -(-arguments[3] // 8) * 8)
+        return [sms(size)], 1, sms(132 - size)
+
+    monkeypatch.setattr(driver, "call", call)
+    assert streams._two_groups(0, 124, takes_rest=True) == [sms(128), sms(4)]
+    with pytest.raises(ValueError, match="130 for the first job would leave none"):
+        streams._two_groups(0, 130, takes_rest=True)
+
+
 def test_autocast_is_read_as_a_pytorch_before_2_4_offers_it():
     old = SimpleNamespace(
         get_autocast_gpu_dtype=lambda: "bfloat16",

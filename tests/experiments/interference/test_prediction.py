@@ -404,6 +404,15 @@ def test_the_predictor_beats_the_simple_rules_on_a_real_card(recorded):
     assert 0.9 <= predicted.eval("low <= measured <= high").mean() < 0.95
 
 
+@pytest.mark.thorough
+def test_traces_help_with_the_transformer_steps_of_the_held_out_zoo(project):
+    runs = gpunb.load_runs(*(project / "data/reference/h200").glob("interference-all-*.json.gz"))
+    predicted = present.predictions(runs.table("profiles"), runs.table("pairs"))
+    errors = scoring.errors(predicted).pivot(index="method", columns="kind", values="median_error")
+    assert (errors.loc[scoring.OURS] < 0.08).all()
+    assert errors["with a model"][scoring.OURS] < errors["with a model"][scoring.UNTRACED] / 2
+
+
 def test_real_profiles_count_kernels_and_name_the_resource_that_each_is_known_for(recorded):
     found = present.profiles_in(recorded.table("profiles"))
     kernels = {"matmul": 1, "gather": 1, "stencil": 4, "softmax": 5}

@@ -184,6 +184,8 @@ def test_a_graph_that_the_split_did_not_confine(pretend, monkeypatch):
 class Scripted:
     """Jobs whose runs give these p99s in turn, and this much work."""
 
+    alone = 0.001
+
     def __init__(self, tails, work, unserved=0):
         self.tails, self.work, self.unserved = iter(tails), work, unserved
 
@@ -191,7 +193,7 @@ class Scripted:
         return 0
 
     def run(self, spells):
-        tail = next(self.tails) if len(spells) == 2 and spells[0].rate else 0.001
+        tail = next(self.tails) if len(spells) == 2 and spells[0].rate else self.alone
         if isinstance(tail, Exception):
             raise tail
         return {
@@ -294,6 +296,7 @@ def test_a_maker_is_not_silently_timed_as_the_job(pretend):
 def test_it_says_so_if_no_way_keeps_the_limit(scripted):
     found = scripted(late=([0.009], 90))
     assert (found.best, found.setup) == (None, None)
+    assert "<svg" in gpunb.charts.to_svg(gpunb.charts.specification(found.chart()))
     assert repr(found).startswith("No way to share keeps a p99 of 5.00 ms")
 
 
@@ -307,6 +310,18 @@ def test_the_share_that_it_finds_does_nearly_the_work_of_the_largest(scripted, l
 def test_no_smaller_share_is_tried_once_another_way_does_as_much(scripted):
     found = scripted(lambda percent: ([0.006], percent), other=([0.002] * 2, 49))
     assert found.table["way"].tolist()[1:] == ["other", "100%", "50%", "other"]
+
+
+def test_no_share_is_looked_for_if_the_urgent_job_misses_alone(scripted, monkeypatch):
+    monkeypatch.setattr(Scripted, "alone", 0.006)
+    found = scripted(lambda percent: ([0.007], percent))
+    assert len(found.table) == 2 and "even alone" in found.warnings[0]
+
+
+def test_the_chart_has_one_mark_for_all_shares_and_rings_the_best(scripted):
+    found = scripted(lambda percent: ([0.004 if percent <= 70 else 0.006] * 2, percent))
+    points, _, ring, _ = (layer.data for layer in found.chart().layer)
+    assert points["kind"].nunique() == 2 and ring["share"].tolist() == [found.best]
 
 
 def test_a_share_with_no_time_to_spare_wins_only_if_nothing_else_keeps_the_limit(scripted):

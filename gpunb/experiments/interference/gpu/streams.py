@@ -168,7 +168,12 @@ def _two_groups(handle: Any, sms: int, takes_rest: bool = False) -> list[Any]:
     kind = CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM
     whole = driver.call("cuDeviceGetDevResource", handle, kind)
     if takes_rest:
-        groups, _, rest = driver.call("cuDevSmResourceSplitByCount", 1, whole, 0, sms)
+        groups, count, rest = driver.call("cuDevSmResourceSplitByCount", 1, whole, 0, sms)
+        if not count or groups[0].sm.smCount >= whole.sm.smCount:
+            raise DeviceError(
+                f"The card gives out its SMs in groups, so {sms} for the first job would leave "
+                "none for the second."
+            )
         return [groups[0], rest]
     # The driver rounds a request up, after which two groups may no longer fit.
     for request in range(sms, 0, -1):
