@@ -46,7 +46,7 @@ def headline(runs: Runs) -> Headline | None:
             scores = scores[scores["kind"] == scores["kind"].iloc[0]]
             pairs = counted(scores["pairs"].iloc[0], "pair")
             what = f"Median error of the predicted slowdowns of {pairs}"
-            costs = scores.set_index("method")["median_error"]
+            costs = scores.set_index("method")["median_error"][list(scoring.METHODS)]
             return scored_headline(what, trial.table("pairs"), costs, scoring.OURS, "{:.1%}".format)
     verdicts = [finding(study, *tables).shown for study, tables in _experiments(runs)]
     if shown := [verdict for verdict in verdicts if verdict is not None]:
