@@ -177,7 +177,8 @@ def best_sharing(
                 _look_for_share(way, trials)
             else:  # Without a share, MPS is a way of its own.
                 for percent in [100] * (way.percent == 100) + percents:
-                    trials.run(way.with_percent(percent)._replace(with_percent=None))
+                    if not trials.lacks_mps:  # Its ways come last.
+                        trials.run(way.with_percent(percent)._replace(with_percent=None))
         best = _confirmed(trials)
     if not trials.rows:
         raise DeviceError(f"None of these ways works here. {' '.join(trials.notes)}")
@@ -246,6 +247,7 @@ class _Trials:
         self.rows: list[dict[str, Any]] = []
         self.outcomes: list[_Outcome] = []
         self.notes: list[str] = []
+        self.lacks_mps = False
 
     def run(self, way: Way, again: bool = False) -> _Outcome | None:
         """None if the way does not work here, and a note then says why."""
@@ -255,7 +257,7 @@ class _Trials:
         except Stuck:
             raise
         except mps.NoMps as obstacle:
-            note = f"Not tried: MPS, since {obstacle}."
+            self.lacks_mps, note = True, f"Not tried: MPS, since {obstacle}."
         except (InputError, JobFailed) as error:
             if not (self.rows or isinstance(error, DeviceError)):
                 raise  # The job has worked in no way, so the fault is probably its own.

@@ -250,7 +250,7 @@ def test_a_kernel_joins_another_only_if_its_blocks_fit(other, overlaps):
     assert (max(slowdowns) < 1.05) == overlaps
 
 
-def test_a_job_that_idles_between_its_kernels_leaves_that_time_to_the_other():
+def test_a_job_that_idles_between_its_kernels_leaves_that_time_to_the_other(monkeypatch):
     full = traced(
         [{"blocks": 640, "threads": 1024, "registers": 32, "shared": 0, "duration": 1e-6}]
     )
@@ -258,6 +258,8 @@ def test_a_job_that_idles_between_its_kernels_leaves_that_time_to_the_other():
     assert predict(full, idling).slowdowns == pytest.approx((1.1, 1), abs=0.03)
     copying = dataclasses.replace(full, launches=(Launch(full.seconds),))
     assert predict(copying, copying).slowdowns == pytest.approx((1, 1), abs=0.002)
+    monkeypatch.setattr(replay, "_JITTER", 0)  # which alone accounts for that tolerance
+    assert predict(copying, copying).slowdowns == pytest.approx((1, 1))
 
 
 def test_a_call_that_outlasts_the_replay_is_judged_by_its_part():

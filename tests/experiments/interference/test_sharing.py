@@ -138,6 +138,14 @@ def test_a_slow_library_is_imported_once_and_each_job_gets_its_own_variables(
     assert (host / "slow.py.log").read_text() == "imported\n"
 
 
+def test_a_job_that_dies_is_not_given_an_earlier_ones_crash(pretend, host):
+    deaths = {"Aborted": lambda: os.abort(), "printed nothing": lambda: os._exit(3)}
+    with contextlib.closing(Starter(pretend.card)) as starter:
+        for cause, maker in deaths.items():
+            with starter.process("a", maker, {}) as job, pytest.raises(JobFailed, match=cause):
+                job.await_job()
+
+
 def test_a_library_that_breaks_on_import_is_named(pretend, host, monkeypatch):
     (host / "cupy.py").write_text("raise OSError('libcublas is missing')")
     with pytest.raises(RuntimeError, match=r"(?s)died.*libcublas is missing"):
@@ -310,6 +318,14 @@ def test_the_share_that_it_finds_does_nearly_the_work_of_the_largest(scripted, l
 def test_no_smaller_share_is_tried_once_another_way_does_as_much(scripted):
     found = scripted(lambda percent: ([0.006], percent), other=([0.002] * 2, 49))
     assert found.table["way"].tolist()[1:] == ["other", "100%", "50%", "other"]
+
+
+def test_mps_that_refused_is_not_asked_again_for_each_share(scripted):
+    def by_share(percent):
+        return [mps.NoMps(f"it refused {percent}%")], percent
+
+    found = scripted(by_share, shares=[25, 50], other=([0.002] * 2, 10))
+    assert (found.best, found.warnings) == ("other", ["Not tried: MPS, since it refused 100%."])
 
 
 def test_no_share_is_looked_for_if_the_urgent_job_misses_alone(scripted, monkeypatch):

@@ -7,6 +7,7 @@ it. A process ends when its connection closes, so that none outlives a parent th
 import contextlib
 import dataclasses
 import faulthandler
+import functools
 import importlib
 import multiprocessing
 import os
@@ -146,10 +147,15 @@ class Starter:
     @contextlib.contextmanager
     def process(self, name: str, maker: Maker, variables: Mapping[str, str]) -> Iterator[Process]:
         self.import_ahead()
+        # Earlier output is other jobs', unless it tells why the forker has gone.
+        has_gone = self._forker and self._forker.poll() is not None
+        printed = functools.partial(
+            self._printed, 0 if has_gone else self._output.seek(0, os.SEEK_END)
+        )
         ours, theirs = Pipe()
         with theirs, contextlib.suppress(OSError):  # `Process` tells why the forker has gone.
             send_handle(self._connection, theirs.fileno(), 0)
-        with ours, contextlib.closing(Process(ours, self._printed)) as process:
+        with ours, contextlib.closing(Process(ours, printed)) as process:
             process.make_job(name, maker, self.card, variables)
             yield process
 
@@ -160,8 +166,8 @@ class Starter:
         for each in (self._connection, self._theirs, self._output):
             each.close()
 
-    def _printed(self) -> str:
-        self._output.seek(0)
+    def _printed(self, since: int) -> str:
+        self._output.seek(since)
         text = self._output.read().decode(errors="replace")
         before, crash, stack = text.partition("Fatal Python error")  # innermost call first
         return before[-1500:] + crash + stack[:500]
